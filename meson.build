@@ -1,0 +1,17 @@
+project('tilec', 'c', 'cpp', version: '0.1.0', meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=release', 'b_lundef=false'])
+
+cc = meson.get_compiler('c')
+# The evaluator and the simulator round exactly as written, so the C compiler may not fuse their arithmetic.
+add_project_arguments('-D_GNU_SOURCE', '-fvisibility=hidden', '-ffp-contract=off', '-Wshadow', '-Wno-missing-field-initializers',
+  language: 'c')
+root = include_directories('.')
+libm = cc.find_library('m')
+
+subdir('ir')
+subdir('frontend')
+subdir('passes')
+subdir('backend')
+subdir('runtime')
+subdir('cli')
+subdir('tests')
