@@ -212,13 +212,13 @@ TILEC_API tilec_status tilec_arg_dlpack(const tilec_kernel *kernel, int index, c
 
 /* What a test of the kernel needs to know about its body. */
 typedef struct {
-    bool steers[TILEC_MAX_PARAMS];   /* the parameter's values reach a loop bound or an index */
-    bool free_tiles;                 /* some tile size is the schedule's to pick */
-    bool float_atomics;              /* so results may differ from run to run */
-    bool products, fast_products;    /* it has `@`; some has `fast = true` */
-    uint32_t types;                  /* bit t is set if some value has tilec_type t */
-    uint32_t rounded_types;          /* the same for the results of `as` */
+    bool bounds[TILEC_MAX_PARAMS];   /* the parameter's values reach a loop's bounds */
+    bool indexes[TILEC_MAX_PARAMS];  /* they reach an index */
+    bool scales[TILEC_MAX_PARAMS];   /* they reach the second operand of `scaled` */
     bool fixed_dims[TILEC_MAX_DIMS]; /* the dimension sizes a tile, so each value has its own code */
+    int free_tile_count;             /* loop variables whose tile size is the schedule's to pick */
+    const char *const *free_tiles;   /* their names, which last as long as the kernel */
+    bool float_atomics;              /* so results may differ from run to run */
 } tilec_traits;
 
 /* Type-checks the body for `dims`, which are as tilec_infer gives them. [compiler] */
@@ -259,6 +259,9 @@ typedef struct {
     int tile_size;
     const tilec_size *tile_sizes;
     int tile_size_count;
+    /* Evaluator: if nonzero, seeds a perturbation of each inexact operation by the error that the language allows it.
+     * The opposite sign perturbs the opposite way. */
+    int64_t noise;
 } tilec_device_options;
 
 typedef struct {
@@ -266,8 +269,8 @@ typedef struct {
     const char *name;   /* "NVIDIA H100 80GB HBM3", "simulator" or "evaluator" */
     const char *target; /* NULL for the evaluator */
     int sm_count;
-    int driver_version; /* GPU: 13000 for CUDA 13.0 */
-    size_t l2_bytes;    /* GPU */
+    int driver_version;            /* GPU: 13000 for CUDA 13.0 */
+    size_t l2_bytes, memory_bytes; /* GPU */
 } tilec_device_info;
 
 TILEC_API tilec_status tilec_device_open(const tilec_device_options *options, tilec_device **device, tilec_log **log);
@@ -281,6 +284,7 @@ TILEC_API tilec_status tilec_alloc(tilec_device *device, size_t bytes, void **me
 TILEC_API void tilec_free(tilec_device *device, void *memory);
 TILEC_API tilec_status tilec_write(tilec_device *device, void *to, const void *host, size_t bytes, tilec_log **log);
 TILEC_API tilec_status tilec_read(tilec_device *device, void *host, const void *from, size_t bytes, tilec_log **log);
+TILEC_API tilec_status tilec_copy(tilec_device *device, void *to, const void *from, size_t bytes, tilec_log **log);
 TILEC_API tilec_status tilec_fill(tilec_device *device, void *to, uint8_t value, size_t bytes, tilec_log **log);
 TILEC_API tilec_status tilec_synchronize(tilec_device *device, void *stream, tilec_log **log);
 
@@ -358,7 +362,8 @@ typedef enum {
     TILEC_EMIT_HIR = 1,
     TILEC_EMIT_TIR = 2,
     TILEC_EMIT_LLVM = 3,
-    TILEC_EMIT_CUBIN = 4, /* assembled by the driver: `device` must be a GPU, and the code is for that GPU */
+    TILEC_EMIT_CUBIN = 4,    /* assembled by the driver: `device` must be a GPU, and the code is for that GPU */
+    TILEC_EMIT_SCHEDULE = 5, /* the chosen schedule on one line, as pins */
 } tilec_emit_kind;
 
 /* [compiler] */
