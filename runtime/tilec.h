@@ -164,8 +164,6 @@ typedef struct {
 
 TILEC_API tilec_status tilec_kernel_create(tilec_program *program, const tilec_kernel_options *options,
                                            tilec_kernel **kernel, tilec_log **log);
-/* Once its prepared launches are freed too, this waits for the GPUs that it ran on and unloads its code. So keep it
- * while a CUDA graph that launches it exists, and do not free it during a capture. */
 TILEC_API void tilec_kernel_free(tilec_kernel *kernel);
 
 typedef enum { TILEC_IN = 0, TILEC_OUT = 1, TILEC_INOUT = 2 } tilec_access;
@@ -274,6 +272,8 @@ typedef struct {
 } tilec_device_info;
 
 TILEC_API tilec_status tilec_device_open(const tilec_device_options *options, tilec_device **device, tilec_log **log);
+/* Code stays loaded for as long as its device. Once the kernels that ran on it and their prepared launches are freed
+ * too, closing waits for the GPU and unloads that code: keep the device while a graph uses it or a capture is open. */
 TILEC_API void tilec_device_close(tilec_device *device);
 TILEC_API const tilec_device_info *tilec_device_describe(const tilec_device *device);
 TILEC_API const char *tilec_target_name(int index); /* "sm_75", ...; NULL past the last */
@@ -362,8 +362,7 @@ typedef enum {
     TILEC_EMIT_HIR = 1,
     TILEC_EMIT_TIR = 2,
     TILEC_EMIT_LLVM = 3,
-    TILEC_EMIT_CUBIN = 4,    /* assembled by the driver: `device` must be a GPU, and the code is for that GPU */
-    TILEC_EMIT_SCHEDULE = 5, /* the chosen schedule on one line, as pins */
+    TILEC_EMIT_SCHEDULE = 4, /* the chosen schedule on one line, as pins */
 } tilec_emit_kind;
 
 /* [compiler] */
@@ -384,6 +383,10 @@ typedef struct {
     int dim_count;
     const tilec_setting *layouts;
     int layout_count;
+    /* Optional: turns PTX into a cubin in memory from malloc, or returns false. A bundle with cubins loads at once;
+     * without them the driver assembles each variant on its first use, and caches it. */
+    bool (*assemble)(void *user, const char *target, const char *ptx, tilec_buffer *cubin);
+    void *user;
 } tilec_build_options;
 
 /* Compiles kernels ahead of time. `bundle` is for tilec_load; `header` is C source with a typed function for each
