@@ -65,7 +65,7 @@ void *vec_grow(Arena *arena, void *items, int count, int *capacity, size_t size)
             (vec).at = vec_grow(arena, (vec).at, (vec).count, &(vec).capacity, sizeof pushed_);                        \
         (vec).at[(vec).count++] = pushed_;                                                                             \
     } while (0)
-#define EACH(item, vec) for (__typeof__((vec).at) item = (vec).at; item && item < (vec).at + (vec).count; item++)
+#define EACH(item, vec) for (__typeof__(&*(vec).at) item = (vec).at; item && item < (vec).at + (vec).count; item++)
 
 /* A hash table from byte strings, which it copies, to pointers. A zeroed Map is empty. */
 typedef struct {

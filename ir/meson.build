@@ -8,6 +8,8 @@ ir_sources = files(
   'ir.c',
   'layout.c',
   'number.c',
+  'print.c',
+  'syntax.c',
   'target.c',
 )
 ir_lib = static_library('ir', ir_sources, dependencies: base_dep)
