@@ -259,6 +259,7 @@ static void kernel_print(Printer *p, const Kernel *kernel) {
     SAY(p, "\nkernel %s", name_clean(p->out->arena, kernel->name));
     fields_print(p, kernel_fields, kernel, NULL);
     SAY(p, " {\n");
+    p->taken[FIELD_BUFFER] = p->taken[FIELD_RING] = p->taken[FIELD_MAP] = (Map){0};
     EACH (buffer, kernel->buffers) buffer_print(p, *buffer);
     EACH (ring, kernel->rings) {
         declare(p, "  ring", FIELD_RING, *ring, (*ring)->name);
