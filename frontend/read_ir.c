@@ -125,7 +125,8 @@ static bool read_buffer(Reader *r, Kernel *kernel) {
     Buffer *buffer = NEW(r->c->arena, Buffer);
     Type type;
     PUSH(r->c->arena, kernel->buffers, buffer);
-    if (!(buffer->name = read_new_name(r, FIELD_BUFFER, buffer)) || !read_expect(r, ":") || !read_type(r, &type)) return false;
+    if (!(buffer->name = read_new_name(r, FIELD_BUFFER, buffer)) || !read_expect(r, ":") || !read_type(r, &type))
+        return false;
     buffer->elem = type.elem;
     buffer->rank = type.rank;
     for (int i = 0; i < type.rank; i++) buffer->shape[i] = type.lens[i].size;
@@ -148,7 +149,8 @@ static bool read_map(Reader *r, Kernel *kernel) {
         return false;
     EACH_ITEM (r) {
         if (map->rank == COUNT(map->axes)) return READ_ERROR(r, "a map has at most %d axes", map->rank);
-        if (!read_int(r, &map->box[map->rank]) || !read_expect(r, "@") || !read_int(r, &map->axes[map->rank++])) return false;
+        if (!read_int(r, &map->box[map->rank]) || !read_expect(r, "@") || !read_int(r, &map->axes[map->rank++]))
+            return false;
     }
     return read_expect(r, "]") && read_fields(r, map_fields, map);
 }
@@ -193,7 +195,9 @@ static bool read_schedule(Reader *r, Module *m) {
     if (!read_expect(r, "{") || !read_line_end(r)) return false;
     while (!read_try(r, "}")) {
         Pin pin = {.knob = read_word(r, "a knob")};
-        if (!pin.knob || !read_expect(r, "=") || !read_pin_value(r, &pin) || !read_span(r, &pin.span) || !read_line_end(r)) return false;
+        if (!pin.knob || !read_expect(r, "=") || !read_pin_value(r, &pin) || !read_span(r, &pin.span) ||
+            !read_line_end(r))
+            return false;
         const char *dot = strrchr(pin.knob, '.');
         if (dot) {
             pin.site = arena_strndup(r->c->arena, pin.knob, dot - pin.knob);
@@ -281,7 +285,8 @@ Module *frontend_read_ir(Compiler *c) {
     const Op *op;
     const char *rule = verify_rules(c->arena, module, true, &op);
     if (!rule) return module;
-    if (op) diag_error(c, *(Span *)map_get(&r.places, &op, sizeof op), "in this `%s`: %s", op_info[op->kind].name, rule);
+    if (op)
+        diag_error(c, *(Span *)map_get(&r.places, &op, sizeof op), "in this `%s`: %s", op_info[op->kind].name, rule);
     else diag_error(c, (Span){0}, "%s", rule);
     return NULL;
 }

@@ -19,7 +19,7 @@ typedef struct {
 Span reader_place(const Reader *r);
 #define READ_ERROR(r, ...) diag_error((r)->c, reader_place(r), __VA_ARGS__)
 
-char read_peek(Reader *r);                 /* the next character, after blanks and a comment */
+char read_peek(Reader *r);                  /* the next character, after blanks and a comment */
 bool read_try(Reader *r, const char *text); /* a whole word, or punctuation */
 bool read_expect(Reader *r, const char *text);
 void read_blank_lines(Reader *r);

@@ -8,7 +8,8 @@
 
 enum { MAX_TERMS = 4096 };
 
-static const char *const space_names[NAMESPACE_COUNT] = {"dimension", "parameter", "loop", "buffer", "ring", "map", "layout"};
+static const char *const space_names[NAMESPACE_COUNT] = {"dimension", "parameter", "loop",  "buffer",
+                                                         "ring",      "map",       "layout"};
 
 static bool in_word(char byte) { return syntax_in_name(byte) || byte == '\''; }
 static bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
@@ -150,7 +151,8 @@ static bool read_mode(Reader *r, Layout *layout, Unit unit, int64_t *positions) 
     if (!read_int(r, &size)) return false;
     if (read_try(r, "@")) {
         if (!read_int(r, &axis) || !read_expect(r, ":") || !read_int(r, &stride)) return false;
-        if (axis < 0 || axis >= MAX_RANK || stride < 1) return READ_ERROR(r, "a mode needs an axis below %d and a positive stride", MAX_RANK);
+        if (axis < 0 || axis >= MAX_RANK || stride < 1)
+            return READ_ERROR(r, "a mode needs an axis below %d and a positive stride", MAX_RANK);
     }
     if (size < 1 || (*positions *= size) > MAX_POSITIONS || (int64_t)size * stride > MAX_POSITIONS)
         return READ_ERROR(r, "a layout spans from 1 to 2^30 positions");

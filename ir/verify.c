@@ -114,7 +114,8 @@ static bool check_block(Verifier *v, const Block *block, const Op *owner) {
     const Op *previous = NULL;
     EACH_OP (op, block) {
         v->op = op;
-        NEED(op->parent == block && op->previous == previous && (op->next || op == block->last), "its links are broken");
+        NEED(op->parent == block && op->previous == previous && (op->next || op == block->last),
+             "its links are broken");
         NEED(op->kind != OP_YIELD || op == block->last, "a yield ends its block");
         if (!check_op(v, previous = op)) return false;
     }
@@ -132,7 +133,8 @@ static bool check_param(Verifier *v, const Param *param) {
     NEED(!before || before->access != ACCESS_TEMPORARY || param->access == ACCESS_TEMPORARY, "temporaries come last");
     if (!v->tir || !param->rank) return true;
     Facts facts = param->facts;
-    NEED(facts.unit_axis >= NO_AXIS && facts.unit_axis < param->rank, "`%s` has no axis %d", param->name, facts.unit_axis);
+    NEED(facts.unit_axis >= NO_AXIS && facts.unit_axis < param->rank, "`%s` has no axis %d", param->name,
+         facts.unit_axis);
     NEED(facts.align_bytes >= 0 && facts.align_bytes <= 16 && !(facts.align_bytes & (facts.align_bytes - 1)),
          "the alignment of `%s` is a power of two up to 16", param->name);
     return true;

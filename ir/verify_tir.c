@@ -35,7 +35,8 @@ static bool check_buffer(Verifier *v, const Buffer *buffer) {
     int bits = buffer_elem_bits(buffer), align_bytes = buffer->swizzle_bytes ? 128 : MAX(bits / 8, 1);
     int64_t elements = 1;
     for (int i = 0; i < buffer->rank; i++)
-        NEED(buffer->shape[i] > 0 && (elements *= buffer->shape[i]) <= MAX_POSITIONS, "`%s` has a bad shape", buffer->name);
+        NEED(buffer->shape[i] > 0 && (elements *= buffer->shape[i]) <= MAX_POSITIONS, "`%s` has a bad shape",
+             buffer->name);
     NEED(!buffer->unpacked || elem_bits(buffer->elem) == 4, "`%s` has no 4-bit elements to unpack", buffer->name);
     NEED(!buffer->rank || (buffer->panel_elems > 0 && buffer->shape[buffer->rank - 1] % buffer->panel_elems == 0),
          "the panel of `%s` does not divide its last length", buffer->name);
@@ -56,10 +57,11 @@ static bool check_ring(Verifier *v, const Ring *ring) {
     NEED(ring->stages > 0 && MIN(ring->full_count, ring->empty_count) > 0 &&
              MAX(ring->full_count, ring->empty_count) <= MAX_ARRIVALS,
          "ring `%s` needs stages, and arrivals on both sides", ring->name);
-    NEED(ring->peers >= 0 && ring->peers <= MAX(v->kernel->cluster, 1), "ring `%s` has peers outside the cluster", ring->name);
+    NEED(ring->peers >= 0 && ring->peers <= MAX(v->kernel->cluster, 1), "ring `%s` has peers outside the cluster",
+         ring->name);
     EACH (other, v->kernel->rings)
-        NEED(*other == ring || !ring_overlaps(*other, ring->offset_bytes, ring_bytes(ring)), "rings `%s` and `%s` overlap",
-             ring->name, (*other)->name);
+        NEED(*other == ring || !ring_overlaps(*other, ring->offset_bytes, ring_bytes(ring)),
+             "rings `%s` and `%s` overlap", ring->name, (*other)->name);
     return check_capability(v, CAP_CP_ASYNC) && check_extent(v, ring->name, ring->offset_bytes, ring_bytes(ring), 8);
 }
 
@@ -84,7 +86,9 @@ static bool check_map(Verifier *v, const TensorMap *map) {
 }
 
 static void declare(Verifier *v, const void *thing) { *map_slot(v->arena, &v->declared, &thing, sizeof thing) = v; }
-static bool is_declared(Verifier *v, const void *thing) { return !thing || map_get(&v->declared, &thing, sizeof thing); }
+static bool is_declared(Verifier *v, const void *thing) {
+    return !thing || map_get(&v->declared, &thing, sizeof thing);
+}
 
 bool verify_tir_kernel(Verifier *v, const Kernel *kernel) {
     const Target *target = v->module->target;
@@ -132,7 +136,8 @@ static bool check_layout(Verifier *v, const Layout *layout, const Type *shape) {
     }
     NEED(layout_count(layout, UNIT_LANE) == WARP_LANES && layout_count(layout, UNIT_WARP) == v->crew.team_warps,
          "a layout spans %d lanes and the team's %d warps", WARP_LANES, v->crew.team_warps);
-    NEED(layout_count(layout, UNIT_REGISTER) <= MAX_TILE_REGISTERS, "a tile has at most %d registers", MAX_TILE_REGISTERS);
+    NEED(layout_count(layout, UNIT_REGISTER) <= MAX_TILE_REGISTERS, "a tile has at most %d registers",
+         MAX_TILE_REGISTERS);
     for (int axis = 0; axis < shape->rank; axis++)
         NEED(counts_without_gaps(layout, axis) && layout_extent(layout, axis) >= shape->lens[axis].size,
              "a layout covers axis %d without gaps or overlap", axis);
@@ -193,9 +198,11 @@ static bool check_access(Verifier *v, const Op *op) {
     NEED(moved->shared == (op->kind == OP_COPY), "only `copy` moves to a window");
     if (op->kind == OP_COPY && layout && !check_layout(v, layout, moved)) return false;
     NEED(is_power_of_two(vector) && bits <= 128, "a vector is a power of two elements, up to 16 bytes");
-    NEED(vector == 1 || (layout && layout_count(layout, UNIT_REGISTER) % vector == 0), "its registers form whole vectors");
+    NEED(vector == 1 || (layout && layout_count(layout, UNIT_REGISTER) % vector == 0),
+         "its registers form whole vectors");
     NEED(op->kind != OP_COPY || bits >= 32, "it copies 4, 8 or 16 bytes at a time");
-    NEED(op->kind != OP_ATOMIC_ADD || !op->results.count || !layout || !replicates(layout), "its layout has no replicas");
+    NEED(op->kind != OP_ATOMIC_ADD || !op->results.count || !layout || !replicates(layout),
+         "its layout has no replicas");
     for (int i = 0; i < op->attrs.param->rank; i++)
         NEED(layout || !operand_type(op, i)->rank, "without a layout, its indices are scalars");
     return check_one_layout(v, op);
@@ -221,7 +228,8 @@ static bool check_reshape(Verifier *v, const Op *op) {
     for (Unit unit = UNIT_LANE; unit <= UNIT_WARP; unit++)
         for (int i = 0; i < (unit == UNIT_LANE ? WARP_LANES : v->crew.team_warps); i++) {
             int64_t from = flat_start(operand_type(op, 0), unit, i), to = flat_start(result_type(op), unit, i);
-            NEED(from == to || MIN(from, to) >= type_elements(result_type(op)), "it would move elements between threads");
+            NEED(from == to || MIN(from, to) >= type_elements(result_type(op)),
+                 "it would move elements between threads");
         }
     return true;
 }
@@ -231,7 +239,8 @@ static bool check_along_axis(Verifier *v, const Op *op) {
     int axis = op->attrs.axis, to[MAX_RANK];
     for (int i = 0; i < from->layout->count; i++) {
         Mode mode = from->layout->modes[i];
-        NEED(op->attrs.buffer || mode.unit != UNIT_WARP || mode.axis != axis, "warps differ along its axis, so it needs a `buffer`");
+        NEED(op->attrs.buffer || mode.unit != UNIT_WARP || mode.axis != axis,
+             "warps differ along its axis, so it needs a `buffer`");
     }
     if (op->kind == OP_CUMSUM) return check_one_layout(v, op);
     for (int i = 0; i < MAX_RANK; i++) to[i] = i == axis ? NO_AXIS : i - (i > axis);
@@ -247,7 +256,8 @@ static bool check_window(Verifier *v, const Op *op) {
         for (int i = 0; i < op->attrs.axes.count; i++)
             if (op->attrs.axes.at[i] == axis) length = result_type(op)->lens[i].size;
         if (!value_is_int(op->operands.at[1 + axis], &start)) {
-            NEED(axis < buffer->rank - 1 || buffer->panel_elems == buffer->shape[axis], "a start among panels is constant");
+            NEED(axis < buffer->rank - 1 || buffer->panel_elems == buffer->shape[axis],
+                 "a start among panels is constant");
             start = 0;
         }
         NEED(start >= 0 && start <= buffer->shape[axis] - length, "it leaves axis %d of `%s`", axis, buffer->name);
@@ -275,7 +285,8 @@ static bool check_fragment(Verifier *v, const Op *op, Fragment fragment, const T
         int wanted[MAX_RANK] = {0}, found[MAX_RANK] = {0};
         layout_coords(&expected, UNIT_LANE, lane, wanted);
         layout_coords(type->layout, UNIT_LANE, lane, found);
-        NEED(!memcmp(wanted, found, sizeof found), "the lanes of %c are not those of the atom's fragment", "ABC"[fragment]);
+        NEED(!memcmp(wanted, found, sizeof found), "the lanes of %c are not those of the atom's fragment",
+             "ABC"[fragment]);
     }
     return true;
 }
@@ -284,11 +295,13 @@ static bool check_mma(Verifier *v, const Op *op) {
     const Atom *atom = op->attrs.atom;
     const Type *a = operand_type(op, 0), *b = operand_type(op, 1), *d = result_type(op);
     int n = op->attrs.n || atom->n_min < atom->n_max ? op->attrs.n : atom->n_min;
-    NEED(atom_takes(atom, a->elem) && atom_takes(atom, b->elem) && d->elem == atom->sum, "its types are not the atom's");
+    NEED(atom_takes(atom, a->elem) && atom_takes(atom, b->elem) && d->elem == atom->sum,
+         "its types are not the atom's");
     NEED(n >= atom->n_min && n <= atom->n_max && n % atom->n_step == 0, "the atom has no width %d", n);
     NEED(b->shared == (atom->family != FAMILY_SYNC) && (a->shared == b->shared || atom->family == FAMILY_WGMMA),
          "its operands are not where the atom takes them");
-    NEED(atom->family != FAMILY_WGMMA || (a->lens[1].size % atom->k == 0 && v->crew.team_warps % 4 == 0 && v->crew.first_warp % 4 == 0),
+    NEED(atom->family != FAMILY_WGMMA ||
+             (a->lens[1].size % atom->k == 0 && v->crew.team_warps % 4 == 0 && v->crew.first_warp % 4 == 0),
          "it needs whole warpgroups, and K a multiple of %d", atom->k);
     return check_capability(v, atom->needs) && check_fragment(v, op, FRAGMENT_A, a) &&
            check_fragment(v, op, FRAGMENT_B, b) && check_fragment(v, op, FRAGMENT_C, d);
@@ -298,13 +311,15 @@ static bool check_role(Verifier *v, const Op *op) {
     const Attrs *a = &op->attrs;
     Crew *crew = &v->crew;
     int team_warps = a->team_warps ? a->team_warps : a->warps;
-    NEED(a->warps > 0 && a->first_warp >= crew->first_warp && (int64_t)a->first_warp + a->warps <= crew->first_warp + crew->warps,
+    NEED(a->warps > 0 && a->first_warp >= crew->first_warp &&
+             (int64_t)a->first_warp + a->warps <= crew->first_warp + crew->warps,
          "its warps are among those around it");
     NEED(team_warps > 0 && a->warps % team_warps == 0, "its warps form whole teams");
     NEED(a->barrier >= 0 && a->barrier <= NAMED_BARRIERS - (team_warps > 1 ? a->warps / team_warps : 1),
          "there are %d named barriers", NAMED_BARRIERS);
     /* PTX ISA, "setmaxnreg". */
-    NEED(!a->registers || (a->registers >= 24 && a->registers <= 256 && a->registers % 8 == 0 && (a->first_warp | a->warps) % 4 == 0),
+    NEED(!a->registers || (a->registers >= 24 && a->registers <= 256 && a->registers % 8 == 0 &&
+                           (a->first_warp | a->warps) % 4 == 0),
          "whole warpgroups set their registers, to a multiple of 8 from 24 to 256");
     *crew = (Crew){a->first_warp, a->warps, team_warps, true, crew->single || a->single, crew->waited};
     return !a->registers || check_capability(v, CAP_TMA);
@@ -332,9 +347,13 @@ static bool check_particulars(Verifier *v, const Op *op) {
     case OP_ROLE: return check_role(v, op);
     case OP_SETUP: NEED(!v->crew.in_role, "the whole CTA runs it"); return true;
     case OP_TURN_WAIT:
-    case OP_TURN_PASS: NEED(op->attrs.warps > 0 && op->attrs.warps <= v->kernel->warps, "it counts the CTA's warps"); return true;
+    case OP_TURN_PASS:
+        NEED(op->attrs.warps > 0 && op->attrs.warps <= v->kernel->warps, "it counts the CTA's warps");
+        return true;
     case OP_GRID_WAIT: v->crew.waited = true; return check_capability(v, CAP_TMA);
-    case OP_EXPECT: NEED(op->attrs.bytes >= 0 && op->attrs.bytes < 1 << 20, "it announces less than 1 MiB"); return check_capability(v, CAP_TMA);
+    case OP_EXPECT:
+        NEED(op->attrs.bytes >= 0 && op->attrs.bytes < 1 << 20, "it announces less than 1 MiB");
+        return check_capability(v, CAP_TMA);
     case OP_GRID_PASS:
     case OP_FENCE:
     case OP_STORE_COMMIT:
@@ -352,6 +371,7 @@ bool verify_tir_op(Verifier *v, const Op *op) {
          "its buffer, ring or map is not the kernel's");
     NEED(a->keep >= 0 && a->unroll >= 0 && a->hint >= HINT_NONE && a->hint <= HINT_EVICT_LAST,
          "`keep`, `unroll` or `hint` is out of range");
-    NEED(!global || !v->kernel->dependent || v->crew.waited, "in a dependent kernel a grid_wait precedes every global access");
+    NEED(!global || !v->kernel->dependent || v->crew.waited,
+         "in a dependent kernel a grid_wait precedes every global access");
     return check_values(v, op) && check_particulars(v, op);
 }

@@ -26,7 +26,8 @@ static bool check_indices(Verifier *v, const Op *op, int first, int count, const
 
 static bool check_mask(Verifier *v, const Op *op, int at, const Type *moved) {
     NEED(op->operands.count <= at + !v->hir, "it has too many operands");
-    NEED(op->operands.count == at || (operand_type(op, at)->elem == ELEM_BOOL && spreads_to(operand_type(op, at), moved)),
+    NEED(op->operands.count == at ||
+             (operand_type(op, at)->elem == ELEM_BOOL && spreads_to(operand_type(op, at), moved)),
          "a mask is bool: a scalar, or a tile of the shape being moved");
     return true;
 }
@@ -38,7 +39,8 @@ static bool check_leaf(Verifier *v, const Op *op) {
     if (op->kind == OP_CONST) {
         Elem wide = elem_is_float(type->elem) ? ELEM_F64 : ELEM_I64;
         Number kept = number_decode(number_encode(a->number, type->elem), type->elem);
-        NEED(kept.i == a->number.i || (wide == ELEM_F64 && a->number.f != a->number.f), "its number is not of its type");
+        NEED(kept.i == a->number.i || (wide == ELEM_F64 && a->number.f != a->number.f),
+             "its number is not of its type");
         return true;
     }
     if (op->kind == OP_SCALAR) {
@@ -192,7 +194,8 @@ static bool check_access(Verifier *v, const Op *op) {
     NEED(moved->elem == param->elem, "`%s` holds %s", param->name, elem_name(param->elem));
     NEED(!writes || param->access != ACCESS_IN, "`%s` is read-only", param->name);
     if (op->kind == OP_ATOMIC_ADD) {
-        NEED(op->results.count <= 1 && (!op->results.count || alike(v, result_type(op), moved)), "it gives the old values");
+        NEED(op->results.count <= 1 && (!op->results.count || alike(v, result_type(op), moved)),
+             "it gives the old values");
         NEED(elem_info[param->elem].arithmetic && elem_bits(param->elem) >= (elem_is_float(param->elem) ? 16 : 32),
              "it is not defined on %s", elem_name(param->elem));
     }
@@ -232,14 +235,17 @@ static bool check_window(Verifier *v, const Op *op) {
 }
 
 static bool check_shared_access(Verifier *v, const Op *op) {
-    NEED(op->operands.count >= 1 + (op->kind == OP_SHARED_STORE) && operand_type(op, 0)->shared, "it takes a window first");
-    const Type *window = operand_type(op, 0), *moved = op->kind == OP_SHARED_STORE ? operand_type(op, 1) : result_type(op);
+    NEED(op->operands.count >= 1 + (op->kind == OP_SHARED_STORE) && operand_type(op, 0)->shared,
+         "it takes a window first");
+    const Type *window = operand_type(op, 0),
+               *moved = op->kind == OP_SHARED_STORE ? operand_type(op, 1) : result_type(op);
     NEED(moved->elem == window->elem, "the window holds %s", elem_name(window->elem));
     if (op->kind == OP_SHARED_GATHER) {
         NEED(op->operands.count == 1 + window->rank, "it takes an index for each axis of the window");
         return check_indices(v, op, 1, window->rank, moved);
     }
-    NEED(op->kind == OP_SHARED_LOAD ? type_same_shape(moved, window) : spreads_to(moved, window), "it moves the window's shape");
+    NEED(op->kind == OP_SHARED_LOAD ? type_same_shape(moved, window) : spreads_to(moved, window),
+         "it moves the window's shape");
     return op->kind == OP_SHARED_LOAD || check_mask(v, op, 2, window);
 }
 
