@@ -233,8 +233,8 @@ bool static_expr(Checker *k, Span span, const Expr *expr, int64_t *out) {
 }
 
 bool len_constant(Checker *k, Span span, int64_t size, Len *out) {
-    if (size >= 1 && size <= MAX_TILE_ELEMENTS) return *out = (Len){(int)size}, true;
-    fail(k, span, "this gives a tile an axis of length %" PRId64 ", but a constant length must be from 1 to %d%s", size,
+    if (size >= 0 && size <= MAX_TILE_ELEMENTS) return *out = (Len){(int)size}, true;
+    fail(k, span, "this gives a tile an axis of length %" PRId64 ", but a constant length must be from 0 to %d%s", size,
          MAX_TILE_ELEMENTS, size >= 0 ? "; `tiles` walks over any length" : "");
     return false;
 }

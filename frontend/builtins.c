@@ -2,6 +2,7 @@
 #include "frontend/check.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* A call whose arguments have been counted and worked out. */
 typedef struct {
@@ -97,6 +98,12 @@ static Term call_bitcast(Checker *k, const Call *call) {
     return term_apply(k, call->span, OP_BITCAST, elem, &x, 1);
 }
 
+/* What a reduction gives when there is nothing to reduce. */
+static Number identity(OpKind kind, Elem elem) {
+    double real = kind == OP_REDUCE_MIN ? INFINITY : kind == OP_REDUCE_MAX ? -INFINITY : 0;
+    return number_convert((Number){.f = real}, ELEM_F64, elem);
+}
+
 static Term reduce(Checker *k, Span span, OpKind kind, Term x, int first_axis, int last_axis) {
     bool sums = kind == OP_SUM || kind == OP_CUMSUM, positions = kind == OP_ARGMIN || kind == OP_ARGMAX;
     Elem work = x.elem;
@@ -105,8 +112,10 @@ static Term reduce(Checker *k, Span span, OpKind kind, Term x, int first_axis, i
     Value *value = term_cast(k, span, x, work).value;
     for (int axis = last_axis; axis >= first_axis; axis--) {
         Type type = kind == OP_CUMSUM ? value->type : type_without_axis(value->type, axis);
-        value = emit(k, span, kind, type_with_elem(type, positions ? ELEM_I64 : work), VALUES(value),
-                     &(Attrs){.axis = axis});
+        if (positions) type.elem = ELEM_I64;
+        value = len_is_zero(value->type.lens[axis])
+                    ? emit_filled(k, span, &type, identity(kind, x.elem == ELEM_BOOL ? ELEM_U8 : type.elem))
+                    : emit(k, span, kind, type, VALUES(value), &(Attrs){.axis = axis});
     }
     return term_cast(k, span, term_of(value, span), result);
 }
@@ -282,11 +291,12 @@ static bool iterator_read(Checker *k, const Call *call, Iterator *out) {
                                : term_constant(ELEM_I64, (Number){0}, call->span);
     out->hi = term_integer(k, call->args[call->count - 1], "a loop's bound");
     int64_t size = 0;
-    Len len = {0};
-    if (call->keyword &&
-        !(static_integer(k, *call->keyword, "`size`", &size) && len_constant(k, call->keyword->span, size, &len)))
-        return false;
-    out->size = len.size;
+    if (call->keyword && !static_integer(k, *call->keyword, "`size`", &size)) return false;
+    if (call->keyword && (size < 1 || size > MAX_TILE_ELEMENTS))
+        return fail(k, call->keyword->span, "`size` must be from 1 to %d, but this is %" PRId64, MAX_TILE_ELEMENTS,
+                    size)
+            .kind;
+    out->size = (int)size;
     return out->lo.kind && out->hi.kind;
 }
 

@@ -112,6 +112,7 @@ struct Checker {
     struct Algebra *algebra;
     uint64_t missing_dims; /* already reported */
 
+    int writes; /* stores and atomic adds so far */
     int errors, first_diagnostic, steps, depth;
     bool muted;      /* the last error was not recorded, so neither are its notes */
     bool past_limit; /* nothing more is checked */
@@ -145,6 +146,11 @@ Op *emit_op(Checker *k, Span span, OpKind kind, Values operands, const Attrs *at
 Value *emit(Checker *k, Span span, OpKind kind, Type type, Values operands, const Attrs *attrs);
 Value *emit_index(Checker *k, Span span, int64_t index);
 Value *emit_view(Checker *k, Span span, Value *value, const Type *shape, Axes axes);
+/* A dimension of 0 gives a tile with no elements. Whatever would take something from one gives a constant instead,
+ * so its ops go unused, and HIR never holds it. */
+static inline bool len_is_zero(Len len) { return !len.loop && !len.size; }
+bool type_is_empty(const Type *type);
+Value *emit_filled(Checker *k, Span span, const Type *type, Number number);
 Value *emit_counting(Checker *k, Span span, Len len, Value *start); /* start, start + 1, ...; start may be NULL */
 Value *term_value(Checker *k, Term typed);
 Term term_number(Checker *k, Term term); /* a literal, a constant or a value; else an error */

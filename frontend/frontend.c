@@ -26,7 +26,7 @@ Module *frontend_signature(Compiler *c, const Ast *ast, const Instance *instance
     const Node *kernel = kernel_select(c, ast, instance->kernel);
     Checker *k = checker_new(c, ast);
     if (!kernel || !check_signature(k, kernel, instance)) return NULL;
-    k->module->value_count = 0;
+    k->module->value_count = k->module->loops.count = 0;
     return k->module;
 }
 

@@ -105,6 +105,8 @@ Term place_load(Checker *k, const Place *place) {
     if (param->access != ACCESS_IN && k->phase != PHASE_BODY)
         return fail(k, place->span, "the iterations write `%s`, so only the body of `parallel` may read it",
                     param->name);
+    if (type_is_empty(&place->type))
+        return term_of(emit_filled(k, place->span, &place->type, number_decode(0, param->elem)), place->span);
     Values indices = {(Value **)place->indices, param->rank};
     return term_of(emit(k, place->span, OP_LOAD, place->type, indices, &(Attrs){.param = param}), place->span);
 }
@@ -116,7 +118,8 @@ Term place_write(Checker *k, const Place *place, OpKind kind, Term value) {
     if (param->access == ACCESS_IN) return wrong_access(k, place, "is read-only", "out");
     if (k->phase != PHASE_BODY) return fail(k, place->span, "only the body of `parallel` may write `%s`", param->name);
     value = term_fit(k, value, &place->type, param->name);
-    if (!value.kind) return value;
+    k->writes++;
+    if (!value.kind || type_is_empty(&place->type)) return value;
     Value *operands[MAX_RANK + 1];
     memcpy(operands, place->indices, sizeof place->indices);
     operands[param->rank] = value.value;
@@ -142,7 +145,7 @@ static bool select_slice(Checker *k, const Node *slice, int axis, Selection *s) 
     int64_t lo = 0, hi = len->size;
     if (slice->a && !static_integer(k, check_expression(k, slice->a), "a bound of a tile's slice", &lo)) return false;
     if (slice->b && !static_integer(k, check_expression(k, slice->b), "a bound of a tile's slice", &hi)) return false;
-    if (lo < 0 || hi > len->size || lo >= hi) {
+    if (lo < 0 || hi > len->size || lo > hi) {
         fail(k, slice->span, "%" PRId64 ":%" PRId64 " is not a part of this axis, which is 0:%d", lo, hi, len->size);
         return false;
     }
@@ -200,10 +203,13 @@ static Value *selection_emit(Checker *k, Span span, const Selection *s, Value *v
     if (!type_same_shape(&value->type, &s->sliced))
         value = emit(k, span, OP_SLICE, type_with_elem(s->sliced, value->type.elem), VALUES(value),
                      &(Attrs){.axes = s->starts});
-    for (int axis = s->sliced.rank - 1; axis >= 0; axis--)
-        if (s->positions[axis])
-            value = emit(k, span, OP_EXTRACT, type_without_axis(value->type, axis), VALUES(value, s->positions[axis]),
-                         &(Attrs){.axis = axis});
+    for (int axis = s->sliced.rank - 1; axis >= 0; axis--) {
+        if (!s->positions[axis]) continue;
+        Type type = type_without_axis(value->type, axis);
+        value = len_is_zero(value->type.lens[axis])
+                    ? emit_filled(k, span, &type, number_decode(0, type.elem))
+                    : emit(k, span, OP_EXTRACT, type, VALUES(value, s->positions[axis]), &(Attrs){.axis = axis});
+    }
     return emit_view(k, span, value, &s->result, s->axes);
 }
 

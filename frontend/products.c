@@ -58,7 +58,9 @@ Term product_of(Checker *k, Span span, Term a, Term b, const Term *type, bool fa
         return fail(k, type->span, "this product sums in %s, so it cannot give %s; convert the result with `as %s`",
                     elem_name(sum), elem_name(asked), elem_name(asked));
     Type shape = {sum, 2, {a.value->type.lens[0], b.value->type.lens[1]}};
-    Value *sums = emit(k, span, OP_MATMUL, shape, VALUES(a.value, b.value), &(Attrs){.fast = fast});
+    Value *sums = len_is_zero(a.value->type.lens[1])
+                      ? emit_filled(k, span, &shape, (Number){0})
+                      : emit(k, span, OP_MATMUL, shape, VALUES(a.value, b.value), &(Attrs){.fast = fast});
     Term result = term_cast(k, span, term_of(sums, span), type ? asked : own);
     if (!type && own != sum) result.unrounded = sums;
     return result;

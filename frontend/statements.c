@@ -48,7 +48,7 @@ static Binding *assignable(Checker *k, const Node *target) {
 
 static void assign_variable(Checker *k, Binding *variable, Term value) {
     value = term_fit(k, value, &variable->term.value->type, variable->node->name->text);
-    if (value.kind) *variable_slot(k, variable) = value.value;
+    if (value.kind && !type_is_empty(&value.value->type)) *variable_slot(k, variable) = value.value;
 }
 
 static bool check_target(Checker *k, const Node *target, Place *place) {
@@ -182,11 +182,10 @@ static NOINLINE void check_loop(Checker *k, const Node *node) {
 }
 
 static NOINLINE void check_discarded(Checker *k, const Node *node) {
-    int first_op = k->ops.count, errors = k->errors;
+    int writes = k->writes, errors = k->errors;
     Term term = check_expression(k, node);
     if (!term.kind || k->errors > errors || (term.kind == TERM_TUPLE && !term.count)) return;
-    for (int i = k->ops.count - 1; node->kind == NODE_CALL && i >= first_op; i--)
-        if (op_has(k->ops.at[i], WRITES)) return;
+    if (node->kind == NODE_CALL && k->writes > writes) return;
     const Node *start = node->kind == NODE_CHAIN ? node->a : node;
     fail(k, node->span, "nothing uses this value; %s",
          start->kind == NODE_UNARY ? "to continue a line, end it with the operator"

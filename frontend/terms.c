@@ -83,6 +83,16 @@ Value *emit_view(Checker *k, Span span, Value *value, const Type *shape, Axes ax
     return emit(k, span, OP_VIEW, type_with_elem(*shape, value->type.elem), VALUES(value), &(Attrs){.axes = axes});
 }
 
+bool type_is_empty(const Type *type) {
+    for (int i = 0; i < type->rank; i++)
+        if (len_is_zero(type->lens[i])) return true;
+    return false;
+}
+
+Value *emit_filled(Checker *k, Span span, const Type *type, Number number) {
+    return value_spread(k, span, term_value(k, term_constant(type->elem, number, span)), type);
+}
+
 Value *emit_counting(Checker *k, Span span, Len len, Value *start) {
     Type type = {ELEM_I64, 1, {len}};
     Value *iota = emit(k, span, OP_IOTA, type, NO_VALUES, NULL);
