@@ -1,0 +1,145 @@
+/* Compares results, with tolerances that noisy runs of the evaluator measure: see compare.h. */
+#include "cli/compare.h"
+
+#include <float.h>
+#include <math.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+/* Runs come in pairs that push opposite ways. Even if the real errors were as large as allowed, the chance that all
+ * the random pairs move an element too little to explain it is about 1e-8. */
+enum { NOISY_RUNS = 26, SPREAD_FACTOR = 2 };
+
+typedef struct {
+    const Judge *judge;
+    Evaluation *evaluations;
+    int count;
+    atomic_int next;
+} Queue;
+
+static void *evaluate_queued(void *data) {
+    Queue *queue = data;
+    for (int i; (i = queue->next++) < queue->count;) {
+        Evaluation *evaluation = &queue->evaluations[i];
+        tilec_device_options options = {sizeof options, TILEC_EVALUATOR, .unchecked = !evaluation->find_races,
+                                        .tile_size = evaluation->tile_size, .noise = evaluation->noise};
+        tilec_device *evaluator;
+        CALL(tilec_device_open, &options, &evaluator);
+        evaluation->outcome = job_run(queue->judge->job, evaluator, queue->judge->images, false);
+        tilec_device_close(evaluator);
+    }
+    return NULL;
+}
+
+static int core_count(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+void judge_evaluate(const Judge *judge, Evaluation *evaluations, int count) {
+    Queue queue = {judge, evaluations, count};
+    pthread_t *threads = allocate(count, sizeof *threads);
+    int started = 0;
+    while (started < MIN(count, core_count()) - 1 &&
+           pthread_create(&threads[started], NULL, evaluate_queued, &queue) == 0)
+        started++;
+    evaluate_queued(&queue);
+    while (started > 0) pthread_join(threads[--started], NULL);
+}
+
+/* Infinite where only one is finite. */
+static double distance(double a, double b) {
+    if (a == b || (isnan(a) && isnan(b))) return 0;
+    return isfinite(a) && isfinite(b) ? fabs(a - b) : INFINITY;
+}
+
+static void widen_spreads(Judge *judge, int param, const Evaluation *evaluations, int count) {
+    const Tensor *reference = &judge->reference->results[param];
+    int64_t elements = tensor_count(reference);
+    if (!judge->spreads[param]) judge->spreads[param] = allocate(elements, sizeof(double));
+    double *spreads = judge->spreads[param], *plain = tensor_values(reference);
+    for (int run = 0; run < count; run++) {
+        double *noisy = tensor_values(&evaluations[run].outcome->results[param]);
+        for (int64_t i = 0; i < elements; i++) spreads[i] = fmax(spreads[i], distance(noisy[i], plain[i]));
+        release(noisy);
+    }
+    release(plain);
+}
+
+static void measure_more(Judge *judge) {
+    Evaluation evaluations[NOISY_RUNS + 1];
+    int count = MIN(MIN(MAX(core_count(), 2), 8), NOISY_RUNS - judge->noisy_runs);
+    for (int i = 0; i < count; i++) {
+        int run = judge->noisy_runs++;
+        evaluations[i] = (Evaluation){judge->tile_size, (run / 2 + 1) * (run % 2 ? -1 : 1)};
+    }
+    evaluations[count] = (Evaluation){judge->tile_size};
+    judge_evaluate(judge, evaluations, count + !judge->reference);
+    if (!judge->reference) judge->reference = evaluations[count].outcome;
+    for (int p = 0; p < judge->job->signature->param_count; p++)
+        if (job_writes(judge->job, p)) widen_spreads(judge, p, evaluations, count);
+    for (int i = 0; i < count; i++) outcome_release(evaluations[i].outcome);
+}
+
+/* The gap between neighbouring values, which is always allowed, as is a flushed subnormal. Types of 8 and 4 bits have
+ * none: a step of theirs is too coarse to give away, so only a tie that the noise finds excuses one. */
+static double rounding_step(tilec_type type, double value) {
+    static const struct {
+        int fraction_bits;
+        double least;
+    } formats[] = {[TILEC_F16] = {10, 0x1p-24},
+                   [TILEC_BF16] = {7, FLT_MIN},
+                   [TILEC_F32] = {23, FLT_MIN},
+                   [TILEC_F64] = {52, DBL_MIN},
+                   [TILEC_TF32] = {10, FLT_MIN}};
+    if ((int)type >= COUNT(formats) || !formats[type].fraction_bits || !isfinite(value)) return 0;
+    return fmax(value == 0 ? 0 : ldexp(1, ilogb(value) - formats[type].fraction_bits), formats[type].least);
+}
+
+static double allowance(const Judge *judge, int param, int64_t position, double expected) {
+    if (judge->exact) return 0;
+    const double *spreads = judge->spreads[param];
+    return rounding_step(judge->job->values[param].type, expected) + (spreads ? SPREAD_FACTOR * spreads[position] : 0) +
+           judge->absolute + (isfinite(expected) ? judge->relative * fabs(expected) : 0);
+}
+
+static void record_mismatch(Comparison *comparison, int64_t position, double allowed) {
+    int64_t index[TILEC_MAX_RANK], seen = comparison->mismatches++;
+    if (seen < SHOWN_MISMATCHES) {
+        comparison->first[seen] = position;
+        comparison->allowed[seen] = allowed;
+    }
+    tensor_coordinates(comparison->got, position, index);
+    for (int axis = 0; axis < comparison->got->rank; axis++) {
+        comparison->low[axis] = seen ? MIN(comparison->low[axis], index[axis]) : index[axis];
+        comparison->high[axis] = seen ? MAX(comparison->high[axis], index[axis]) : index[axis];
+    }
+}
+
+static void compare_values(const Judge *judge, Comparison *comparison, const double *got, const double *expected) {
+    bool wide_integers = comparison->got->type == TILEC_I64 || comparison->got->type == TILEC_U64;
+    const int64_t *got_bits = comparison->got->data, *expected_bits = comparison->expected->data;
+    comparison->mismatches = 0;
+    for (int64_t i = 0, count = tensor_count(comparison->got); i < count; i++) {
+        double difference = distance(got[i], expected[i]);
+        if (wide_integers && got_bits[i] != expected_bits[i]) difference = fmax(difference, 1); /* doubles round them */
+        bool other_zero = comparison->signed_zeros && got[i] == 0 && !signbit(got[i]) != !signbit(expected[i]);
+        if (difference == 0 && !other_zero) continue;
+        comparison->largest_difference = fmax(comparison->largest_difference, difference);
+        double allowed = allowance(judge, comparison->param, i, expected[i]);
+        if (difference > allowed || other_zero) record_mismatch(comparison, i, allowed);
+    }
+}
+
+void judge_compare(Judge *judge, Comparison *comparison) {
+    if (memcmp(comparison->got->data, comparison->expected->data, tensor_bytes(comparison->got)) == 0) return;
+    double *got = tensor_values(comparison->got), *expected = tensor_values(comparison->expected);
+    compare_values(judge, comparison, got, expected);
+    while (comparison->mismatches && !judge->exact && judge->noisy_runs < NOISY_RUNS) {
+        measure_more(judge);
+        compare_values(judge, comparison, got, expected);
+    }
+    release(got);
+    release(expected);
+}
