@@ -34,8 +34,8 @@ typedef struct {
 } Bench;
 
 typedef struct {
-    const char *pins;
-    tilec_prepared **launches; /* one for each copy; NULL if the schedule was refused */
+    const char *pins, *schedule; /* as asked for, and in full */
+    tilec_prepared **launches;   /* one for each copy; NULL if the schedule was refused */
     int runs;
     double *seconds; /* of a run, for each replay */
 } Contender;
@@ -60,6 +60,18 @@ static void upload_copies(Bench *bench) {
             copy->args[p] = image_upload(&images[p], bench->device, &copy->memory[p]);
 }
 
+static const char *chosen_schedule(const Bench *bench, tilec_kernel *kernel, Sizes dims) {
+    tilec_request request = {
+        sizeof request,          .device = bench->device,       .dims = dims.at,
+        .dim_count = dims.count, .args = bench->copies[0].args, .arg_count = bench->job->signature->param_count};
+    tilec_buffer pins;
+    /* A bundle has no choice to show. */
+    if (tilec_emit(kernel, TILEC_EMIT_SCHEDULE, &request, &pins, NULL) != TILEC_OK) return NULL;
+    const char *text = formatted("%.*s", (int)strcspn(pins.data, "\n"), pins.data);
+    tilec_buffer_free(&pins);
+    return text;
+}
+
 static void prepare(const Bench *bench, Contender *contender) {
     const Job *job = bench->job;
     tilec_kernel *kernel = kernel_create(job->line, job->program, job->signature->name, contender->pins);
@@ -70,6 +82,8 @@ static void prepare(const Bench *bench, Contender *contender) {
     for (int i = 0; i < bench->copy_count && accepted; i++)
         accepted = TRY(tilec_prepare, kernel, bench->device, bench->copies[i].args, job->signature->param_count,
                        &launch, &launches[i]);
+    if (accepted && tilec_device_describe(bench->device)->target)
+        contender->schedule = chosen_schedule(bench, kernel, dims);
     tilec_kernel_free(kernel);
     if (!accepted) return;
 
@@ -93,7 +107,7 @@ static void time_all(const Bench *bench, Contender *contenders, int count) {
 
 /* Prints a row, unless `rows` is there to take it. */
 static void report_row(const Bench *bench, const Contender *contender, json_t *rows) {
-    const char *label = *contender->pins ? contender->pins : "default";
+    const char *label = *contender->pins ? contender->pins : contender->schedule ? contender->schedule : "default";
     if (!contender->launches) {
         if (rows) json_array_append_new(rows, json_pack("{s:s, s:b}", "pins", contender->pins, "refused", true));
         else printf("%10s %42s  %s\n", "refused", "", label);
@@ -109,10 +123,11 @@ static void report_row(const Bench *bench, const Contender *contender, json_t *r
                bench->flops ? formatted("%.1f", teraflops) : "-", label);
         return;
     }
-    json_array_append_new(rows, json_pack("{s:s, s:f, s:f, s:f, s:i, s:o, s:o*}", "pins", contender->pins, "median_us",
-                                          median * 1e6, "min_us", least, "max_us", most, "runs", contender->runs,
-                                          "gb_per_s", json_from_double(gigabytes), "tflop_per_s",
-                                          bench->flops ? json_from_double(teraflops) : NULL));
+    json_array_append_new(rows,
+                          json_pack("{s:s, s:s?, s:f, s:f, s:f, s:i, s:o, s:o*}", "pins", contender->pins, "schedule",
+                                    contender->schedule, "median_us", median * 1e6, "min_us", least, "max_us", most,
+                                    "runs", contender->runs, "gb_per_s", json_from_double(gigabytes), "tflop_per_s",
+                                    bench->flops ? json_from_double(teraflops) : NULL));
 }
 
 static void report(const Bench *bench, const Contender *contenders, int count) {

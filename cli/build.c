@@ -3,8 +3,20 @@
 
 static const Option options[] = {
     {"output", "NAME", "write NAME.tilec and NAME.h; the last part of NAME starts every C name", 'o'},
+    {"ptx-only", NULL, "leave out the cubins, which ptxas makes if it is installed, and which load faster"},
     {0},
 };
+
+static bool assemble(void *user, const char *target, const char *ptx, tilec_buffer *cubin) {
+    (void)user, (void)target;
+    File file = ptxas_assemble(ptx);
+    if (!file.data) return false;
+    *cubin = (tilec_buffer){malloc(file.length + 1), file.length};
+    if (!cubin->data) fail("out of memory");
+    memcpy(cubin->data, file.data, file.length + 1);
+    release(file.data);
+    return true;
+}
 
 static int build(const CommandLine *line) {
     const char *stem = option_text(line, "output");
@@ -25,6 +37,7 @@ static int build(const CommandLine *line) {
     }
     tilec_build_options settings = {sizeof settings, basename(stem), targets,    archs.count,
                                     dims.at,         dims.count,     layouts.at, layouts.count};
+    if (!option_text(line, "ptx-only")) settings.assemble = assemble;
     tilec_buffer bundle, header;
     CALL(tilec_build, kernels, count, &settings, &bundle, &header);
     File files[] = {{formatted("%s.tilec", stem), bundle.data, bundle.length},

@@ -125,7 +125,7 @@ static void scramble_outputs(Check *check) {
     for (int p = 0; p < check->job->signature->param_count; p++) {
         const tilec_param *param = &check->job->signature->params[p];
         if (param->access == TILEC_OUT && !check->files[p].type)
-            random_fill(check->job, p, random_default(param, false));
+            random_fill(check->job, p, random_default(param, false, false));
     }
 }
 
@@ -146,7 +146,7 @@ static int choose_tile_sizes(const Job *job, int64_t *sizes) {
     sizes[0] = 64;
     sizes[1] = MIN(MAX(longest / 12, 3), 47) | 1;
     sizes[2] = 256;
-    return !job->traits.free_tiles ? 1 : longest > sizes[0] ? 3 : 2;
+    return !job->traits.free_tile_count ? 1 : longest > sizes[0] ? 3 : 2;
 }
 
 /* Sets the judge's reference, and reports results that depend on the tile size. A race ends the program. */

@@ -1,54 +1,34 @@
 /* tilec compile: a kernel as HIR, TIR, LLVM IR, PTX or a cubin. */
 #include "cli/job.h"
 
-#include <errno.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-static const char *const emit_names[] = {[TILEC_EMIT_PTX] = "ptx",     [TILEC_EMIT_HIR] = "hir",
-                                         [TILEC_EMIT_TIR] = "tir",     [TILEC_EMIT_LLVM] = "llvm",
-                                         [TILEC_EMIT_CUBIN] = "cubin", NULL};
+/* A cubin is made here, from the library's PTX. */
+enum { EMIT_CUBIN = TILEC_EMIT_SCHEDULE + 1 };
+static const char *const emit_names[] = {
+    [TILEC_EMIT_PTX] = "ptx",
+    [TILEC_EMIT_HIR] = "hir",
+    [TILEC_EMIT_TIR] = "tir",
+    [TILEC_EMIT_LLVM] = "llvm",
+    [TILEC_EMIT_SCHEDULE] = "schedule",
+    [EMIT_CUBIN] = "cubin",
+    NULL,
+};
 
 static const Option options[] = {
     {"output", "FILE", "write to FILE, not to standard output", 'o'},
-    {"emit", "FORM", "hir, tir, llvm, ptx (the default) or cubin, which needs ptxas"},
+    {"emit", "FORM", "hir, schedule, tir, llvm, ptx (the default) or cubin, which needs ptxas"},
     {"print-after", "PASS", "emit the IR as it stands after this pass"},
     {"sms", "N", "schedule for this many SMs; by default the GPU's, else a typical card's"},
     {0},
 };
 
-/* A file in memory that a child process inherits, so that nothing is left to clean up. */
-static const char *memory_file(const File *contents) {
-    int descriptor = memfd_create("tilec", 0);
-    if (descriptor < 0 || write(descriptor, contents->data, contents->length) != (ssize_t)contents->length)
-        fail("cannot make a temporary file: %s", strerror(errno));
-    return formatted("/dev/fd/%d", descriptor);
-}
-
-static File assemble(const File *ptx) {
-    char target[32] = "";
-    const char *directive = strstr(ptx->data, "\n.target ");
-    if (directive) sscanf(directive, " .target %31[a-z0-9_]", target);
-    const char *cubin = memory_file(&(File){NULL, ""}), *home = getenv("CUDA_HOME");
-    char *argv[] = {"ptxas", "-arch", target, (char *)memory_file(ptx), "-o", (char *)cubin, NULL};
-    pid_t child;
-    int status;
-    if (posix_spawnp(&child, "ptxas", NULL, NULL, argv, environ) != 0 &&
-        posix_spawn(&child, formatted("%s/bin/ptxas", home ? home : "/usr/local/cuda"), NULL, NULL, argv, environ) != 0)
-        fail("--emit cubin needs ptxas, on PATH or in $CUDA_HOME/bin");
-    if (waitpid(child, &status, 0) < 0 || status != 0) fail("ptxas could not assemble the kernel");
-    return file_read(cubin, SIZE_MAX);
-}
-
 static int compile(const CommandLine *line) {
     const char *path = option_text(line, "output"), *pass = option_text(line, "print-after");
-    tilec_emit_kind kind = option_choice(line, "emit", emit_names, pass ? TILEC_EMIT_TIR : TILEC_EMIT_PTX);
+    int kind = option_choice(line, "emit", emit_names, pass ? TILEC_EMIT_TIR : TILEC_EMIT_PTX);
     if (pass && kind != TILEC_EMIT_TIR)
         fail_usage("--print-after emits IR, so it cannot go with --emit %s", emit_names[kind]);
-    if (kind == TILEC_EMIT_CUBIN && !path && isatty(STDOUT_FILENO))
-        fail_usage("a cubin is binary: name a file with -o");
+    if (kind == EMIT_CUBIN && !path && isatty(STDOUT_FILENO)) fail_usage("a cubin is binary: name a file with -o");
     Sizes dims = option_dims(line);
     Settings layouts = option_settings(line, "layout");
     tilec_request request = {
@@ -67,9 +47,10 @@ static int compile(const CommandLine *line) {
     if (!request.target && kind != TILEC_EMIT_HIR) tilec_device_open(NULL, &request.device, NULL);
 
     tilec_buffer code;
-    CALL(tilec_emit, kernel, kind == TILEC_EMIT_CUBIN ? TILEC_EMIT_PTX : kind, &request, &code);
+    CALL(tilec_emit, kernel, kind == EMIT_CUBIN ? TILEC_EMIT_PTX : kind, &request, &code);
     File output = {NULL, code.data, code.length};
-    if (kind == TILEC_EMIT_CUBIN) output = assemble(&output);
+    if (kind == EMIT_CUBIN) output = ptxas_assemble(code.data);
+    if (!output.data) fail("--emit cubin needs ptxas, on PATH or in $CUDA_HOME/bin");
     output.path = path ? path : "-";
     files_write(&output, 1);
     tilec_buffer_free(&code);

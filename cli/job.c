@@ -96,7 +96,8 @@ static void make_value(Job *job, int p, const char *source, JobOptions options) 
     if (param->access == TILEC_OUT) return;
 
     /* Random offsets or indices would mostly point outside the tensors, and so test nothing. */
-    if (job->traits.steers[p] && !type_info(param->type).is_float && type_info(param->type).bits > 8) {
+    bool steers = job->traits.bounds[p] || job->traits.indexes[p];
+    if (steers && !type_info(param->type).is_float && type_info(param->type).bits > 8) {
         const char *name = param->name;
         fail_usage("`%s` reaches a loop bound or an index, so it needs values that make sense: %s", name,
                    param->rank
@@ -105,7 +106,7 @@ static void make_value(Job *job, int p, const char *source, JobOptions options) 
                                    name, name, name, name)
                        : formatted("%s=NUMBER", name));
     }
-    random_fill(job, p, random_default(param, options.exact));
+    random_fill(job, p, random_default(param, job->traits.scales[p], options.exact));
 }
 
 Job *job_open(const CommandLine *line, JobOptions options) {

@@ -31,6 +31,11 @@ tilec_device *device_open(const CommandLine *line, bool may_stand_in);
 /* "the simulator (sm_90a)" */
 const char *device_text(const tilec_device *device);
 
+/* ---- ptxas.c ---- */
+
+/* A cubin, whose data is NULL if ptxas is not installed. */
+File ptxas_assemble(const char *ptx);
+
 /* ---- Values for the parameters: job.c ---- */
 
 extern const Option value_options[]; /* --in */
@@ -40,7 +45,8 @@ extern const Option value_options[]; /* --in */
     "  1e-6, [0,5,5,9]                a number, which fills a tensor, or a list\n"                                     \
     "  normal:0:1, uniform:0:M        random: a mean and a deviation, or a range without its end\n"                    \
     "  integers:-3:4                  random whole numbers, for a parameter of any type\n"                             \
-    "  splits:M                       random integers that rise from 0 to M, such as the offsets of groups\n"
+    "  splits:M                       random integers that rise from 0 to M, such as the offsets of groups\n"          \
+    "  permutation                    each of 0, 1, 2, ... once, in random order\n"
 
 typedef struct {
     bool writes_files; /* NAME=VALUE may say where a result goes */
@@ -85,7 +91,7 @@ bool random_recognize(const char *text);
 /* Fills the job's tensor from the distribution in `text`. It depends only on --seed and the parameter's position. */
 void random_fill(const Job *job, int param, const char *text);
 /* The distribution that suits a parameter. */
-const char *random_default(const tilec_param *param, bool exact);
+const char *random_default(const tilec_param *param, bool scales, bool exact);
 
 /* Gives small values that meet the kernel's conditions to the dimensions that are -1. */
 void dims_choose(Job *job, const tilec_arg *args);

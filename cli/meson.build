@@ -1,0 +1,22 @@
+jansson = dependency('jansson')
+
+# The fuzzer links the readers without the commands.
+tensor_file_sources = files('npy.c', 'safetensors.c', 'support.c', 'tensor.c')
+cli_sources = tensor_file_sources + files(
+  'bench.c',
+  'build.c',
+  'check.c',
+  'command.c',
+  'compare.c',
+  'compile.c',
+  'dims.c',
+  'files.c',
+  'image.c',
+  'job.c',
+  'kernel.c',
+  'main.c',
+  'ptxas.c',
+  'random.c',
+  'run.c',
+  'value.c',
+)

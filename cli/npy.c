@@ -106,7 +106,8 @@ static bool read_dictionary(Header *header) {
 static bool find_type(Header *header, tilec_type wanted) {
     const char *code = header->descr + (header->descr[0] && strchr("<>|=", header->descr[0]));
     for (int i = 0; i < COUNT(codes); i++)
-        if (strcmp(code, codes[i].code) == 0) return header->tensor->type = codes[i].type;
+        if (strcmp(code, codes[i].code) == 0) header->tensor->type = codes[i].type;
+    if (header->tensor->type) return true;
     if (strcmp(code, "V1") != 0)
         return problem_set(header->problem,
                            "its type `%s` is not supported; save it as bool, integers or floats of up to 64 bits",

@@ -35,17 +35,25 @@ static double draw_normal(Draw *draw) {
 
 static double draw_split(Draw *draw) { return floor(unit(draw) * (draw->first + 1)); }
 
-static void order_splits(double *values, int64_t count, const Draw *draw) {
+static void order_splits(double *values, int64_t count, Draw *draw) {
     values[0] = 0;
     values[count - 1] = draw->first;
     sort_doubles(values, count);
+}
+
+static void shuffle_positions(double *values, int64_t count, Draw *draw) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t other = (int64_t)(unit(draw) * (double)(i + 1));
+        values[i] = values[other];
+        values[other] = (double)i;
+    }
 }
 
 typedef struct {
     const char *name;
     int parameter_count;
     double (*draw)(Draw *);
-    void (*arrange)(double *values, int64_t count, const Draw *); /* optional; sees the whole tensor */
+    void (*arrange)(double *values, int64_t count, Draw *); /* optional; sees the whole tensor */
 } Distribution;
 
 static const Distribution distributions[] = {
@@ -53,6 +61,7 @@ static const Distribution distributions[] = {
     {"uniform", 2, draw_uniform},
     {"integers", 2, draw_integer},
     {"splits", 1, draw_split, order_splits},
+    {"permutation", 0, unit, shuffle_positions},
 };
 
 static const Distribution *find_distribution(const char *text) {
@@ -74,8 +83,9 @@ static void read_parameters(const Job *job, const Distribution *distribution, co
     int count = 0;
     while (rest && count < distribution->parameter_count) *parameters[count++] = job_number(job, strsep(&rest, ":"));
     if (rest || count < distribution->parameter_count || !isfinite(draw->first) || !isfinite(draw->second))
-        fail_usage("`%s` is malformed: write normal:MEAN:DEVIATION, uniform:LOW:END, integers:LOW:END or splits:END",
-                   text);
+        fail_usage(
+            "`%s` is malformed: write normal:MEAN:DEVIATION, uniform:LOW:END, integers:LOW:END, splits:END or permutation",
+            text);
 }
 
 void random_fill(const Job *job, int param, const char *text) {
@@ -98,13 +108,14 @@ void random_fill(const Job *job, int param, const char *text) {
     release(values);
 }
 
-const char *random_default(const tilec_param *param, bool exact) {
+const char *random_default(const tilec_param *param, bool scales, bool exact) {
     tilec_type_info info = type_info(param->type);
     if (param->type == TILEC_BOOL) return "integers:0:2";
     /* Scalars are factors, counts and epsilons: positive, and not the 1 that hides a missing multiplication. */
     if (param->rank == 0) return exact || !info.is_float ? "integers:2:4" : "uniform:0.125:0.5";
     /* Scales differ enough that the wrong one shows, but not so much that one block drowns the others. */
-    if (param->type == TILEC_UE4M3 || param->type == TILEC_UE8M0) return exact ? "integers:1:4" : "uniform:0.25:2";
+    if ((scales && info.is_float) || param->type == TILEC_UE4M3 || param->type == TILEC_UE8M0)
+        return exact ? "integers:1:4" : "uniform:0.25:2";
     if (exact) return info.is_signed ? "integers:-3:4" : "integers:0:4";
     if (info.is_float) return info.bits == 4 ? "normal:0:2.5" : "normal:0:1";
     int range = 1 << MIN(info.bits, 10);

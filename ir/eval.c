@@ -196,6 +196,7 @@ bool eval_run(Compiler *c, const Module *hir, const EvalJob *job) {
     e.starts = NEW_ARRAY(arena, int64_t, hir->loops.count);
     e.lens = NEW_ARRAY(arena, int64_t, hir->loops.count);
     eval_bind_tensors(&e);
+    if (job->noise) eval_find_partial_values(&e);
     bool ok = eval_block(&e, hir->kernels.at[0]->body);
     arena_free(arena);
     return ok;

@@ -15,8 +15,8 @@ typedef struct {
     const int64_t *dims;   /* one for each dimension */
     const int *tile_sizes; /* one for each loop; ignored where the loop is no tile or has a fixed size */
     bool skip_races;       /* saves the memory and time that finding races takes */
-    /* If not 0, every inexact float op is moved up or down by the error that the language allows it. The magnitude
-     * seeds those choices, and the sign reverses them all. */
+    /* If not 0, every inexact float op is moved up or down by a few times the error that the language allows it. The
+     * magnitude seeds those choices, and the sign reverses them all; 1 moves every wide result away from zero. */
     int64_t noise;
 } EvalJob;
 

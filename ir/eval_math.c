@@ -4,34 +4,6 @@
 
 #include <math.h>
 
-double unit_roundoff(Elem elem) {
-    return elem == ELEM_F64 ? 0x1p-53 : elem == ELEM_F16 ? 0x1p-11 : elem == ELEM_BF16 ? 0x1p-8 : 0x1p-24;
-}
-
-Number eval_round(Eval *e, double exact, double error, Elem elem) {
-    int64_t noise = e->job->noise;
-    if (noise && isfinite(error)) {
-        uint64_t hash = ((noise < 0 ? -(uint64_t)noise : (uint64_t)noise) << 40) + ++e->draws;
-        for (int round = 0; round < 2; round++) hash = (hash ^ hash >> 31) * 0x9E3779B97F4A7C15u;
-        if (error > 0) exact += hash >> 63 == (noise < 0) ? error : -error;
-    }
-    return elem == ELEM_F32 ? (Number){.f = (float)exact} : number_convert((Number){.f = exact}, ELEM_F64, elem);
-}
-
-/* How far a compiled kernel may stray from the exact result of `op`, in units of roundoff; 0 if not at all. */
-static int slack(const Op *op, Elem elem) {
-    bool fuses = op->kind == OP_ADD || op->kind == OP_SUB || op->kind == OP_MUL;
-    if (op_has(op, COSTLY)) return 8;
-    return (fuses && elem_is_float(elem)) || op->kind == OP_DIV ? 2 : 0;
-}
-
-static Number apply_with_noise(Eval *e, const Op *op, Elem elem, const Number *operands) {
-    double exact = op_apply(op->kind, ELEM_F64, (Elem[]){elem, elem}, operands).f;
-    double error = slack(op, elem) * unit_roundoff(elem == ELEM_F64 ? elem : ELEM_F32) * fabs(exact);
-    if (op->kind == OP_EXP || op->kind == OP_SIGMOID) error *= 1 + MIN(fabs(operands[0].f), 128);
-    return eval_round(e, exact, error, elem);
-}
-
 #define EACH_POSITION(expression)                                                                                      \
     for (int64_t i = 0; i < len; i++) {                                                                                \
         Number a = as[i * a_step], b = bs[i * b_step];                                                                 \
@@ -84,14 +56,14 @@ void eval_elementwise(Eval *e, const Op *op) {
     for (int axis = 0; axis < to->rank; axis++)
         if (broadcast >> axis & 1) distinct.lens[axis] = 1;
     while (along && distinct.lens[along] == 1) along--;
-    bool noisy = e->job->noise && slack(op, to->elem);
+    double noise = eval_relative_error(e, op);
     for (Rows rows = rows_of(&distinct, along, tiles, 1 + count); rows_next(&rows);) {
-        if (!noisy && quick_row(op->kind, &rows)) continue;
+        if (noise == 0 && quick_row(op->kind, &rows)) continue;
         for (int64_t i = 0; i < rows.len; i++) {
             Number operands[3];
             for (int j = 0; j < count; j++) operands[j] = ROW(rows, 1 + j, i);
-            ROW(rows, 0, i) =
-                noisy ? apply_with_noise(e, op, to->elem, operands) : op_apply(op->kind, to->elem, elems, operands);
+            ROW(rows, 0, i) = noise > 0 ? eval_apply_with_noise(e, op, elems, operands, noise)
+                                        : op_apply(op->kind, to->elem, elems, operands);
         }
     }
 }

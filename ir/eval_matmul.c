@@ -48,10 +48,25 @@ static void multiply_block(const double *a, const double *b, int64_t depth, doub
     memcpy(out, sums, sizeof sums);
 }
 
-/* Relative to the operands' norms. The fp8 instructions keep about 14 bits, over 128 terms unless `fast`. */
-static double relative_error(const Op *op, const Tile *a, const Tile *b, Elem sum) {
-    if (MAX(elem_bits(a->elem), elem_bits(b->elem)) > 8) return 4 * unit_roundoff(sum);
-    return 0x1p-13 * (op->attrs.fast ? MAX((double)a->lens[1] / 128, 1) : 1);
+/* The width in which an operand can reach a matrix instruction. */
+static int operand_bits(const Value *value) {
+    while (value_op(value, OP_VIEW) || value_op(value, OP_SCALED)) value = value->op->operands.at[0];
+    return elem_bits(value->type.elem);
+}
+
+/* A product's error, as multiples of its operands' norms and of the running sum. */
+typedef struct {
+    double of_norms, of_sum;
+} Error;
+
+static Error product_error(const Op *op, int64_t depth) {
+    Elem elem = op_result(op)->type.elem;
+    double unit = unit_roundoff(elem), steps = MAX((double)depth / 16, 1);
+    if (elem == ELEM_F16) return (Error){unit / 4, unit * sqrt(steps)}; /* these round, where wider sums truncate */
+    if (MAX(operand_bits(op->operands.at[0]), operand_bits(op->operands.at[1])) > 8)
+        return (Error){4 * unit, unit * steps};
+    /* The fp8 instructions keep about 14 bits, over 128 terms unless `fast`. */
+    return (Error){0x1p-13, (op->attrs.fast ? 0x1p-14 : unit) * steps};
 }
 
 void eval_matmul(Eval *e, const Op *op) {
@@ -59,7 +74,8 @@ void eval_matmul(Eval *e, const Op *op) {
     const Tile *c = op->operands.count > 2 ? eval_operand(e, op, 2) : &none, *d = eval_result(e, op);
     Packed left = pack(e, &e->scratch[0], a, 1, BLOCK_ROWS), right = pack(e, &e->scratch[2], b, 0, BLOCK_COLUMNS);
     int64_t depth = a->lens[1];
-    double relative = relative_error(op, a, b, d->elem), sums[BLOCK_ROWS][BLOCK_COLUMNS];
+    Error relative = product_error(op, depth);
+    double sums[BLOCK_ROWS][BLOCK_COLUMNS];
     bool plain = d->elem == ELEM_F32 && !e->job->noise;
     for (int64_t n = 0; n < d->lens[1]; n += BLOCK_COLUMNS)
         for (int64_t m = 0; m < d->lens[0]; m += BLOCK_ROWS) {
@@ -73,7 +89,8 @@ void eval_matmul(Eval *e, const Op *op) {
                     } else if (d->elem == ELEM_I32) {
                         to->i = (int32_t)((uint64_t)llrint(sum) + (uint64_t)addend.i);
                     } else {
-                        double error = relative * (left.norms[i] * right.norms[j] + fabs(addend.f));
+                        double error = relative.of_norms * left.norms[i] * right.norms[j] +
+                                       relative.of_sum * (fabs(sum) + fabs(addend.f));
                         *to = eval_round(e, sum + addend.f, error, d->elem);
                     }
                 }

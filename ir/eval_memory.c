@@ -122,7 +122,7 @@ static void store_row(Eval *e, const Op *op, const Tensor *tensor, const int64_t
             Number old = number_decode(offsets[i] == OUTSIDE ? 0 : bits_read(tensor->data, offsets[i], width), elem);
             if (op->results.count) ROW(*rows, rank + 1, i) = old;
             if (!elem_is_float(elem)) value = op_apply(OP_ADD, elem, (Elem[]){elem, elem}, (Number[]){old, value});
-            else value = eval_round(e, old.f + value.f, 2 * unit_roundoff(elem) * (fabs(old.f) + fabs(value.f)), elem);
+            else value = eval_round(e, old.f + value.f, unit_roundoff(elem) / 2 * (fabs(old.f) + fabs(value.f)), elem);
         }
         if (offsets[i] != OUTSIDE) bits_write(tensor->data, offsets[i], width, number_encode(value, elem));
     }

@@ -1,5 +1,5 @@
 /* The evaluator's state, shared by its parts: eval.c runs control flow and shapes, eval_math.c arithmetic,
- * eval_matmul.c products and eval_memory.c tensors and their races. */
+ * eval_matmul.c products, eval_memory.c tensors and their races, and eval_noise.c noise. */
 #pragma once
 
 #include "ir/eval.h"
@@ -31,6 +31,7 @@ typedef struct {
     int64_t *starts, *lens;          /* by loop: of its present iteration */
     Room scratch[4];                 /* for one op's use */
     uint64_t draws;                  /* of noise */
+    bool *partial;                   /* with noise, by value id: it depends on where the tiles end */
     Tensor *tensors;                 /* by parameter */
     Number *decoded[ELEM_COUNT];     /* every value of a narrow type, by its bits */
     uint64_t clock, iteration_clock; /* ticks at each store and each parallel iteration; when this iteration began */
@@ -60,9 +61,12 @@ bool rows_next(Rows *rows);
 #define ROW(rows, tile, i) (rows).at[tile][(i) * (rows).steps[tile]]
 static inline int last_axis(const Tile *tile) { return MAX(tile->rank - 1, 0); }
 
-/* Rounds a float result. With noise on, it first moves by `error`, one way or the other. */
+/* Rounds a float result. With noise on, it first moves by a few times `error`, one way or the other. */
 Number eval_round(Eval *e, double exact, double error, Elem elem);
 double unit_roundoff(Elem elem);
+void eval_find_partial_values(Eval *e);
+double eval_relative_error(const Eval *e, const Op *op); /* of an elementwise op; 0 if it is exact or noise is off */
+Number eval_apply_with_noise(Eval *e, const Op *op, const Elem *elems, const Number *operands, double relative);
 
 void eval_elementwise(Eval *e, const Op *op);
 void eval_along_axis(Eval *e, const Op *op); /* reductions and scans */

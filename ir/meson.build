@@ -14,7 +14,7 @@ ir_sources = files(
   'verify_types.c',
 )
 # Every check waits for these, so they are optimized in any build.
-eval_sources = files('apply.c', 'eval.c', 'eval_math.c', 'eval_matmul.c', 'eval_memory.c', 'number.c')
+eval_sources = files('apply.c', 'eval.c', 'eval_math.c', 'eval_matmul.c', 'eval_memory.c', 'eval_noise.c', 'number.c')
 eval_lib = static_library('eval', eval_sources, dependencies: base_dep, override_options: ['optimization=3'])
 ir_lib = static_library('ir', ir_sources, link_whole: eval_lib, dependencies: base_dep)
 ir_dep = declare_dependency(link_with: ir_lib, dependencies: base_dep)
