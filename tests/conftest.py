@@ -33,9 +33,16 @@ def has_gpu():
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
+@functools.cache
+def is_sanitized():
+    return b"__asan_init" in (BUILD / "tilec").read_bytes()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("unsanitized") and is_sanitized():
+        pytest.skip("not for a sanitizer build")
 
 
 @pytest.fixture(scope="session", autouse=True)
