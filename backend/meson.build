@@ -13,7 +13,25 @@ llvm_dep = declare_dependency(compile_args: ['-isystem', llvm_includedir], link_
   dependencies: [dependency('threads'), libm])
 
 backend_sources = files(
+  'args.c',
+  'block.c',
+  'build.c',
   'compile.c',
+  'convert.c',
+  'elementwise.c',
+  'flow.c',
+  'global.c',
+  'integer.c',
+  'math.c',
+  'mma.c',
+  'reduce.c',
+  'reg.c',
+  'ring.c',
+  'role.c',
+  'shared.c',
+  'tile.c',
+  'tma.c',
+  'window.c',
 )
 backend_lib = static_library('backend', backend_sources, dependencies: [ir_dep, llvm_dep])
 backend_dep = declare_dependency(link_with: backend_lib, dependencies: [ir_dep, llvm_dep])
