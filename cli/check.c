@@ -10,6 +10,7 @@ enum { GAP_BYTES = 128, MAX_TILE_SIZES = 8, MAX_TILE_SIZE = 4096 };
 static const Option options[] = {
     {"exact", NULL, "use small integers for the random inputs, and allow no difference"},
     {"against", "DEVICE", "compare with eval (the default) or sim"},
+    {"reference", "FILE", "compare with the kernel in this source, which takes the same parameters"},
     {"expect", "c=VALUE", "compare this output with a file or a list instead"},
     {"tile-sizes", "N,...", "evaluate at these tile sizes; the first gives the reference"},
     {"rtol", "X", "allow this much more, relative to each expected value"},
@@ -199,12 +200,37 @@ static void compare_outputs(Check *check, const Outcome *got, const Outcome *exp
     }
 }
 
+/* The job is that of the reference, if there is one, since printed TIR and bundles cannot be evaluated. */
+static Job *open_reference(const CommandLine *line, bool exact) {
+    CommandLine *swapped = memcpy(allocate(1, sizeof *line), line, sizeof *line);
+    const char *path = option_text(line, "reference");
+    if (path && line->operand_count) {
+        size_t bytes = line->operand_count * sizeof *line->operands;
+        swapped->operands = memcpy(allocate(bytes, 1), line->operands, bytes);
+        swapped->operands[0] = (char *)path;
+    }
+    return job_open(swapped, (JobOptions){.random = true, .exact = exact, .default_dims = true});
+}
+
+static Job *open_subject(const CommandLine *line, Job *reference) {
+    if (!option_text(line, "reference")) return reference;
+    Job *job = memcpy(allocate(1, sizeof *job), reference, sizeof *job);
+    job->program = program_open(line, true);
+    job->kernel = kernel_open(line, job->program);
+    const tilec_signature *ours = tilec_kernel_signature(job->kernel), *theirs = reference->signature;
+    bool same = ours->param_count == theirs->param_count;
+    for (int p = 0; same && p < ours->param_count; p++)
+        same = ours->params[p].type == theirs->params[p].type && ours->params[p].access == theirs->params[p].access;
+    if (!same) fail("%s and %s take different parameters", line->operands[0], option_text(line, "reference"));
+    return job;
+}
+
 static int check_kernel(const CommandLine *line) {
     bool exact = option_text(line, "exact");
     bool simulated = option_choice(line, "against", (const char *[]){"eval", "sim", NULL}, 0);
     if (exact && (option_text(line, "rtol") || option_text(line, "atol")))
         fail_usage("--exact allows no --rtol or --atol");
-    Job *job = job_open(line, (JobOptions){.random = true, .exact = exact, .default_dims = true});
+    Job *job = open_reference(line, exact);
     int64_t tile_sizes[MAX_TILE_SIZES];
     int tile_size_count = choose_tile_sizes(job, tile_sizes);
     Check check = {job,
@@ -214,11 +240,12 @@ static int check_kernel(const CommandLine *line) {
 
     tilec_device *device = device_open(line, true);
     Image *images = images_place(job, device, GAP_BYTES);
+    Job *subject = open_subject(line, job);
     check.judge.images = images_dense(job);
     if (option_text(line, "json")) check.findings = json_array();
     else printf("Checking %s on %s\n", job_text(job), device_text(device));
     if (!simulated) evaluate(&check, tile_sizes, tile_size_count);
-    Outcome *got = job_run(job, device, images, true);
+    Outcome *got = job_run(subject, device, images, true);
     compare_outputs(&check, got, simulated ? simulate(job, device, images) : check.judge.reference, simulated);
 
     if (check.findings) {
@@ -227,6 +254,7 @@ static int check_kernel(const CommandLine *line) {
         json_object_set_new(report, "findings", check.findings);
         json_print(report);
     } else puts(check.failed ? "FAILED" : "Passed");
+    if (subject != job) job_close(subject);
     job_close(job);
     tilec_device_close(device);
     return check.failed ? EXIT_FAULT : EXIT_SUCCESS;
