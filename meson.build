@@ -15,10 +15,7 @@ subdir('backend')
 subdir('runtime')
 subdir('cli')
 # A target lands in the folder of its meson.build, and the program belongs at the top of the build.
-if is_variable('tilec_dep')
-  tilec = executable('tilec', cli_sources, include_directories: root,
-    dependencies: [tilec_dep, jansson, libm, dependency('threads')],
-    install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
-endif
+tilec = executable('tilec', cli_sources, dependencies: [tilec_dep, jansson, libm, dependency('threads')],
+  install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
 install_man('docs/tilec.1')
 subdir('tests')
