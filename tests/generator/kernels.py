@@ -1,0 +1,244 @@
+"""Whole kernels: `parallel` clauses, stores that cannot race, and the options of `tilec check`."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from .choices import part
+from .loops import Loops
+from .program import ANY, ARITHMETIC, EXACT, FLOATS, INTS, MAX_WORK, STORAGE, is_int
+from .values import exact, inserted
+
+ARCHS = {"sm_90a": 5, "sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5}
+TILE_SIZES = [16, 1, 2, 7, 8, 16, 24, 32, 32, 40, 48, 64, 64, 64, 100, 128, 128, 160, 256]
+KNOBS = {"stages": [1, 2, 3, 4, 6], "cluster": ["(1, 1)", "(2, 1)", "(1, 2)"], "mainloop": ["cooperative", "pingpong"]}
+
+
+@dataclass
+class Case:
+    source: str
+    arguments: list  # of `tilec check`, after the file
+    pins: list  # more arguments, which the compiler may refuse
+    parts: dict  # as in Choices
+
+
+class Kernel(Loops):
+    def __init__(self, seed, edits):
+        super().__init__(seed, edits)
+        self.implied = []  # loops whose index another loop's determines
+
+    # Stores.
+
+    def stored_shape(self):
+        """Has every tile variable that the schedule sizes, so that each index is stored once whatever the size."""
+        shape = tuple(loop for loop in self.loops if loop.kind == "tiles" and (loop.free or not self.chance(0.3)))
+        shape = tuple(self.shuffled(shape)) if self.chance(0.2) else shape
+        while len(shape) < 4 and self.tile_room(shape) >= 4 and self.chance([0.6, 0.65, 0.12, 0.1][len(shape)]):
+            shape = inserted(shape, self.pick([len(shape), self.between(0, len(shape))]), self.new_constant_axis(shape))
+        return shape
+
+    @part
+    def distinct_index(self, axis):
+        """An index that repeats no position, and the length of the tensor's axis."""
+        index, dim = (f"arange({axis.text})", axis.text) if axis.kind == "const" else (axis.text, axis.dim)
+        count = axis.size if axis.kind == "const" else axis.extent
+        factor = next(factor for factor in (7, 11, 13) if math.gcd(factor, count or 1) == 1)
+        forms = {
+            (":" if axis.kind == "const" else index, dim): 14,
+            (f"{index} + {self.pick([1, -2, 8, 16])}", dim): 1.5,
+            (f"{index} + {dim}", f"2 * {dim} + 3"): 0.5,
+            (f"{index} * 2", f"2 * {dim}"): 0.5,
+            (f"{dim} - 1 - {index}", dim): 0.5,
+            (f"({index} * {factor} + 3) % {dim}", dim): 1,
+            (f"3:{3 + count}", str(count + 5)): axis.kind == "const",
+        }
+        return self.weighted(forms)
+
+    def destination(self, shape):
+        """Indices and lengths that give each iteration elements of its own."""
+        indices = [self.distinct_index(axis) for axis in shape]
+        for loop in reversed(self.loops):
+            overwrites = loop not in self.scopes[1].loops and self.chance(0.2)
+            if loop in shape or overwrites or (loop in self.implied and any(a in shape for a in self.implied[1:])):
+                continue
+            index = loop.text if loop.kind == "range" else f"{loop.text}.start"
+            indices.insert(self.pick([0, 0, 0, len(indices)]), (index, loop.dim))
+        indices = indices or [("0", "1")]
+        return ", ".join(index for index, _ in indices), [dim for _, dim in indices]
+
+    def store(self, depth):
+        shape = self.stored_shape()
+        index, dims = self.destination(shape)
+        elem = self.pick_elem(ARITHMETIC + STORAGE)
+        if len(shape) == 2 and self.chance(0.6):
+            wide = self.pick(["f32"] * 8 + ["i32", "i32", "f16", "f64"])
+            text = self.product_value(wide, shape, depth)
+            text = text if wide == elem else f"{text} as {elem}"
+        else:
+            text = self.pick([self.value] * 9 + [self.spread])(elem, shape, ANY, depth)
+        self.emit(f"{self.new_parameter(elem, dims, ANY, 'out').name}[{index}] = {text}")
+
+    @part
+    def product_value(self, elem, shape, depth):
+        """As most real kernels have it: a product, and perhaps an epilogue."""
+        limit = EXACT[elem] // 8 if elem != "f16" else 2040
+        text = self.pick([self.product_loop] * 3 + [self.product])(elem, shape, limit, depth - 1)
+        if elem == "f16" or not self.chance(0.5):
+            return text
+        return f"({text} {self.pick('+*')} {self.spread(elem, shape, 7, depth - 1)})"
+
+    def update(self, depth):
+        """Changes an `inout`, and reads it back, where other threads may have written it."""
+        shape, elem = self.stored_shape(), self.pick_elem(FLOATS + INTS)
+        index, dims = self.destination(shape)
+        repeats = math.prod(max(loop.extent, 1) for loop in self.loops if loop not in shape)
+        limit = ANY if is_int(elem) else exact(elem, ANY) // (repeats + 1)
+        name = self.new_parameter(elem, dims, limit or 1, "inout").name
+        self.emit(f"{name}[{index}] {'+=' if limit else '='} {self.value(elem, shape, limit or 1, depth)}")
+        if self.chance(0.5):
+            last = shape[-1].text if index.endswith(":") else None
+            self.copy_out(f"{name}[{f'{index[:-1]}{last} - 1 - arange({last})' if last else index}]", elem, shape)
+
+    def copy_out(self, text, elem, shape):
+        index, dims = self.destination(shape)
+        self.emit(f"{self.new_parameter(elem, dims, ANY, 'out').name}[{index}] = {text}")
+
+    def atomic(self, depth):
+        shape, elem = self.stored_shape(), self.pick_elem([*FLOATS, "i32", "u32", "i64", "u64"])
+        collides = (is_int(elem) or self.work(shape) < EXACT[elem] // 2) and self.chance(0.7)
+        if collides:
+            index = ", ".join(self.value(self.pick_elem(INTS), (axis,), 9, 1) for axis in shape) or "0"
+            dims, repeats = ["8"] * max(len(shape), 1), self.work(shape)
+        else:
+            index, dims = self.destination(shape)
+            repeats = math.prod(max(loop.extent, 1) for loop in self.loops if loop not in shape)
+        limit = ANY if is_int(elem) else exact(elem, ANY) // (repeats + 1)
+        if not limit:
+            return self.store(depth)
+        name = self.new_parameter(elem, dims, limit, "inout").name
+        text = f"atomic_add({name}[{index}], {self.value(elem, shape, limit, depth)})"
+        if collides or self.chance(0.5):
+            return self.emit(text)
+        old = self.fresh("old")
+        self.emit(f"let {old} = {text}")
+        return self.copy_out(old, elem, shape)
+
+    def guarded(self, depth):
+        for head in [f"if {self.value('bool', (), ANY, 2)}", "else"][: self.between(1, 2)]:
+            with self.block(head):
+                self.statement(depth)
+
+    def looped(self, depth):
+        tiles = [loop for loop in self.loops if loop.kind == "tiles"]
+        kinds = {"range": 2, "free": 3 * (len(tiles) < 2), "fixed": len(tiles) < 3}
+        with self.nest([self.new_loop(tiles, kinds, MAX_WORK // 4 // self.work(()))]):
+            self.statement(depth)
+
+    @part
+    def statement(self, depth):
+        nests = len(self.scopes) < 4 and len(self.loops) < 4
+        forms = {self.store: 12, self.update: 2, self.atomic: 2, self.guarded: nests, self.looped: 2 * nests}
+        self.weighted(forms)(depth)
+
+    @part
+    def optional_statement(self, depth):
+        if self.chance(0.35):
+            self.statement(depth)
+
+    # The kernel.
+
+    @part
+    def clause(self, kinds):
+        """Adds to the innermost scope, which is that of `parallel`."""
+        scope, shape = self.scopes[-1], [loop for loop in self.loops if loop.kind == "tiles"]
+        loop = self.new_loop(shape, kinds, min(MAX_WORK // 3 // self.work(()), 300))
+        groups = [group for group in scope.loops if group.kind == "range"]
+        bounds = None
+        if groups and loop.kind == "tiles" and not self.implied and self.chance(0.5):
+            group = self.pick(groups)
+            offsets = self.new_parameter(
+                self.pick(["i32", "i64"]), [f"{group.dim} + 1"], ANY, values=f"splits:{loop.extent}"
+            )
+            offsets.limit = loop.extent
+            bounds = f"{offsets.name}[{group.text}], {offsets.name}[{group.text} + 1]"
+            self.implied = [group, loop]
+        text = self.iterator(loop, bounds)
+        scope.loops.append(loop)
+        return text
+
+    def body(self):
+        tiles, grouped = self.pick([1, 2, 0, 3], [8, 9, 1, 0.7]), self.chance(0.3)
+        kinds = [{"free": 4, "fixed": 1}] * tiles + [{"range": 1}] * (grouped or not tiles)
+        kinds = self.shuffled(kinds) if self.chance(0.2) else kinds[::-1]
+        depth = self.pick([1, 2, 3, 4], [3, 4, 3, 1])
+        with self.block("parallel"):
+            head = len(self.lines) - 1
+            clauses = [self.clause(kind) for kind in kinds]
+            self.lines[head] = f"  parallel {', '.join(clauses)} {{"
+            self.optional_statement(depth)
+            self.statement(depth)
+            self.optional_statement(depth - 1)
+
+    @part
+    def placement(self, parameter):
+        name, rank = parameter.name, len(parameter.dims)
+        if not rank or parameter.interleaved or not self.chance(0.3):
+            return []
+        nibbles = parameter.elem in ("i4", "u4", "fp4e2m1")
+        form = self.weighted({"--layout": 3 * (rank > 1), "--pad": 2, "--offset": 2, "--strides": 1.5 * (not nibbles)})
+        if form == "--layout":
+            return [form, f"{name}={','.join(map(str, self.shuffled(range(rank))))}"]
+        if form != "--strides":
+            return [form, f"{name}={self.pick([1, 2, 3, 4, 8, 16])}"]
+        strides, step = [0] * rank, self.pick([1, 1, 2, 3])
+        for axis in self.shuffled(range(rank)):
+            strides[axis] = step * self.pick(
+                [1, 1, -1] + [0] * (not parameter.access and "splits" not in parameter.values)
+            )
+            step *= max(eval(parameter.dims[axis], {"cdiv": lambda a, b: -(-a // b)}, self.dims), 1)
+        return [form, f"{name}={','.join(map(str, strides))}"]
+
+    @part
+    def pin(self, knob, values, probability):
+        return ["--set", f"{knob}={self.pick(values)}"] if self.chance(probability) else []
+
+    @part
+    def machine(self):
+        return [
+            "--arch",
+            self.weighted(ARCHS),
+            "--sms",
+            str(self.pick([4, 1, 2, 3, 7])),
+            "--seed",
+            str(self.between(0, 99)),
+        ]
+
+    @part
+    def placements(self):
+        return [word for parameter in self.parameters for word in self.placement(parameter)] if self.chance(0.6) else []
+
+    @part
+    def pins(self):
+        if not self.chance(0.6):
+            return []
+        sizes = [self.pin(f"{loop.text}.size", TILE_SIZES, 0.5) for loop in self.all_loops if loop.free]
+        return [word for pin in sizes + [self.pin(*knob, 0.12) for knob in KNOBS.items()] for word in pin]
+
+    def case(self):
+        machine = self.machine()
+        self.body()
+        shapes = set(re.findall(r"\w+", " ".join(map(str, self.parameters))))
+        used = shapes | set(re.findall(r"\w+", " ".join(self.lines)))
+        self.dims = {name: value for name, value in self.dims.items() if name in used}
+        for name in self.dims:
+            if name not in shapes:  # a dimension exists only if a shape names it
+                self.new_parameter("u8", [name], 1)
+        signature = "".join(f"  {parameter},\n" for parameter in self.parameters)
+        source = "\n".join([*self.declarations, f"kernel random(\n{signature}) {{", *self.lines, "}\n"])
+        values = [f"{p.name}={p.values}" for p in self.parameters if p.access != "out"]
+        dims = [word for name, value in self.dims.items() for word in ("--dim", f"{name}={value}")]
+        return Case(source, values + dims + machine + self.placements(), self.pins(), self.parts)
+
+
+def generate(seed, edits=None):
+    return Kernel(seed, edits).case()
