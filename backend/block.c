@@ -126,7 +126,7 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_IF: emit_if(g, op); break;
     case OP_YIELD:
     case OP_WINDOW: break; /* read where they are used */
-    case OP_SETUP: emit_setup(g); break;
+    case OP_SETUP: emit_setup(g, op); break;
     case OP_CLUSTER_ID:
     case OP_CLUSTERS:
     case OP_RANK:

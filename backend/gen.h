@@ -104,6 +104,7 @@ void cycle_end(Gen *g, Cycle *cycle, Vals next);
 Val int_split(Val value, int64_t *constant);      /* the base, which is zero for a constant */
 uint64_t int_bits(const Gen *g, Val value);       /* the bits that may be set */
 Val int_assume(Gen *g, Val value, uint64_t bits); /* records them */
+Val int_bounded(Gen *g, Val value, int limit);    /* records that 0 <= value < limit */
 Val int_add(Gen *g, Val a, Val b);
 Val int_offset(Gen *g, Val a, int64_t constant);
 Val int_sub(Gen *g, Val a, Val b);
@@ -230,7 +231,7 @@ Val team_leader(Gen *g, bool per_warp); /* true in one thread, always the same o
 Val lane_shuffle(Gen *g, const char *intrinsic, Val value, int lane);
 
 /* ring.c, tma.c */
-void emit_setup(Gen *g);
+void emit_setup(Gen *g, const Op *op);
 void emit_ring(Gen *g, const Op *op);
 Val ring_full_barrier(Gen *g, const Ring *ring, Val stage);
 void emit_tma_load(Gen *g, const Op *op);

@@ -29,6 +29,8 @@ static uint64_t bits_between(int zeros, uint64_t most) {
     return most ? low_mask(64 - __builtin_clzll(most)) & ~low_mask(zeros) : 0;
 }
 
+Val int_bounded(Gen *g, Val value, int limit) { return int_assume(g, value, bits_between(0, limit - 1)); }
+
 static Val add_as_written(Gen *g, Val a, Val b) {
     uint64_t x = int_bits(g, a), y = int_bits(g, b), most;
     if (!x || !y) return x ? a : b;

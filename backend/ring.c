@@ -36,7 +36,7 @@ static const Position *position_variables(Gen *g, const Ring *ring, Side side) {
 
 static Position position_get(Gen *g, const Ring *ring, Side side) {
     const Position *variables = position_variables(g, ring, side);
-    Val stage = ring->stages > 1 ? LLVMBuildLoad2(g->builder, g->i32, variables->stage, "") : const_i32(g, 0);
+    Val stage = int_bounded(g, LLVMBuildLoad2(g->builder, g->i32, variables->stage, ""), ring->stages);
     return (Position){stage, LLVMBuildLoad2(g->builder, g->i32, variables->parity, "")};
 }
 
@@ -144,28 +144,43 @@ void emit_ring(Gen *g, const Op *op) {
     }
 }
 
+/* One thread starts every barrier: the instruction takes a uniform address, so more lanes would only take turns. */
 static void ring_start(Gen *g, const Ring *ring) {
-    int threads = g->kernel->warps * WARP_LANES,
-        counts[] = {[SIDE_FULL] = ring->full_count, [SIDE_EMPTY] = ring->empty_count};
-    for (int first = 0; first < ring->stages; first += threads)
-        for (Side side = SIDE_FULL; side <= SIDE_EMPTY; side++) {
-            Val stage = int_offset(g, g->thread, first), barrier = barrier_address(g, ring, side, stage);
+    for (Side side = SIDE_FULL; side <= SIDE_EMPTY; side++)
+        for (int stage = 0; stage < ring->stages; stage++) {
+            Val barrier = barrier_address(g, ring, side, const_i32(g, stage));
             const char *place = address_text(g, &barrier, 0);
-            ptx_run(g, int_below(g, stage, ring->stages), VALS(barrier), "mbarrier.init.shared::cta.b64 %s, %d;", place,
-                    MAX(1, counts[side]));
+            ptx_run(g, NULL, VALS(barrier), "mbarrier.init.shared::cta.b64 %s, %d;", place,
+                    side == SIDE_FULL ? ring->full_count : ring->empty_count);
         }
 }
 
-void emit_setup(Gen *g) {
+static Fork leader_of_warp(Gen *g, int warp) {
+    return fork_begin(g, ll_both(g, int_is(g, g->cta_warp, warp), team_leader(g, true)));
+}
+
+static bool follows_writes(const Op *op) {
+    for (const Op *earlier = op->previous; earlier; earlier = earlier->previous)
+        if (!op_has(earlier, PURE) && earlier->kind != OP_GRID_PASS) return true;
+    return false;
+}
+
+void emit_setup(Gen *g, const Op *op) {
     const Kernel *kernel = g->kernel;
     if (kernel->maps.count) {
-        Fork fork = fork_begin(g, ll_both(g, int_is(g, g->cta_warp, kernel->warps - 1), team_leader(g, true)));
+        Fork fork = leader_of_warp(g, kernel->warps - 1);
         EACH (map, kernel->maps) ptx_run(g, NULL, VALS(arg_map(g, *map)), "prefetch.tensormap [$0];");
         fork_end(g, &fork, NO_VALS, NO_VALS);
     }
-    EACH (ring, kernel->rings) ring_start(g, *ring);
-    if (kernel->rings.count && gen_has(g, CAP_TMA)) ptx_run(g, NULL, NO_VALS, "fence.mbarrier_init.release.cluster;");
+    if (kernel->rings.count) {
+        Fork fork = leader_of_warp(g, 0);
+        EACH (ring, kernel->rings) ring_start(g, *ring);
+        if (gen_has(g, CAP_TMA)) ptx_run(g, NULL, NO_VALS, "fence.mbarrier_init.release.cluster;");
+        fork_end(g, &fork, NO_VALS, NO_VALS);
+    }
+    /* The fence above publishes the barriers, and a releasing arrival would add one across the whole GPU. */
     if (kernel->cluster > 1)
-        ptx_run(g, NULL, NO_VALS, "barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;");
+        ptx_run(g, NULL, NO_VALS, "barrier.cluster.arrive%s.aligned;\n\tbarrier.cluster.wait.aligned;",
+                follows_writes(op) ? "" : ".relaxed");
     else team_sync(g, false);
 }

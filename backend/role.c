@@ -3,11 +3,6 @@
 
 static Val special_register(Gen *g, const char *name) { return ll_intrinsic(g, name, NULL, NO_VALS); }
 
-/* Makes an unsigned value known to be below `limit`. */
-static Val bounded(Gen *g, Val value, int limit) {
-    return int_assume(g, value, limit > 1 ? low_mask(32 - __builtin_clz(limit - 1)) : 0);
-}
-
 Val lane_shuffle(Gen *g, const char *intrinsic, Val value, int lane) {
     LLVMTypeRef type = LLVMTypeOf(value);
     if (LLVMIsConstant(value)) return value;
@@ -22,10 +17,10 @@ Val lane_shuffle(Gen *g, const char *intrinsic, Val value, int lane) {
 
 void roles_start(Gen *g) {
     int warps = g->kernel->warps, threads = warps * WARP_LANES;
-    g->thread = bounded(g, special_register(g, "llvm.nvvm.read.ptx.sreg.tid.x"), threads);
+    g->thread = int_bounded(g, special_register(g, "llvm.nvvm.read.ptx.sreg.tid.x"), threads);
     g->lane = int_mask(g, g->thread, WARP_LANES - 1);
     /* The shuffle shows ptxas that all lanes agree, so that what follows from the warp can use uniform registers. */
-    g->cta_warp = bounded(g, lane_shuffle(g, "llvm.nvvm.shfl.sync.idx.i32", int_lshr(g, g->thread, 5), 0), warps);
+    g->cta_warp = int_bounded(g, lane_shuffle(g, "llvm.nvvm.shfl.sync.idx.i32", int_lshr(g, g->thread, 5), 0), warps);
     int registers = MIN(THREAD_REGISTERS + 1, SM_REGISTERS / threads / MAX(1, g->kernel->ctas_per_sm) / 8 * 8);
     g->role = (Role){0, warps, warps, .registers = registers, .team = const_i32(g, 0), .warp = g->cta_warp};
 }

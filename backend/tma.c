@@ -44,15 +44,17 @@ void emit_tma_load(Gen *g, const Op *op) {
             hinted ? ".L2::cache_hint" : "", ptx_list(g, 2, rank), rank + 2, text_string(&extras));
 }
 
+/* A thread that issues nothing has only empty groups, so leaving the predicate out spares a branch. */
 void emit_tma_store(Gen *g, const Op *op) {
-    Val when = team_leader(g, op->attrs.per_warp);
+    bool per_warp = op->attrs.per_warp;
     if (op->kind == OP_STORE_COMMIT) {
-        ptx_run(g, when, NO_VALS, "cp.async.bulk.commit_group;");
+        ptx_run(g, per_warp ? NULL : int_is(g, g->role.warp, 0), NO_VALS, "cp.async.bulk.commit_group;");
     } else if (op->kind == OP_STORE_WAIT) {
-        ptx_run(g, when, NO_VALS, "cp.async.bulk.wait_group.read %d;", op->attrs.keep);
+        ptx_run(g, NULL, NO_VALS, "cp.async.bulk.wait_group.read %d;", op->attrs.keep);
     } else {
         int rank = op->attrs.map->rank;
-        ptx_run(g, when, box_inputs(g, op), "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [$1, %s], [$0];",
-                rank, ptx_list(g, 2, rank));
+        Vals inputs = box_inputs(g, op);
+        ptx_run(g, team_leader(g, per_warp), inputs,
+                "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [$1, %s], [$0];", rank, ptx_list(g, 2, rank));
     }
 }
