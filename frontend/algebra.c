@@ -71,6 +71,7 @@ static const Polynomial *sum_finish(Checker *k, Sum *sum) {
     size_t bytes = sum->count * sizeof *sum->at;
     void **slot = map_slot(k->arena, &k->algebra->polynomials, sum->at, bytes);
     if (*slot) return *slot;
+    k->steps += sum->count;
     Polynomial *polynomial = arena_alloc(k->arena, 1, sizeof *polynomial + bytes);
     polynomial->count = sum->count;
     memcpy(polynomial->at, sum->at, bytes);

@@ -21,8 +21,17 @@ static int axis_add(Checker *k, Span span, Type *type, Len len) {
     return type->rank++;
 }
 
+/* Indexing has the checker's largest frames, so it counts for more levels of nesting. */
+static Term check_nested(Checker *k, const Node *node) {
+    enum { EXTRA_LEVELS = 2 };
+    k->depth += EXTRA_LEVELS;
+    Term term = check_expression(k, node);
+    k->depth -= EXTRA_LEVELS;
+    return term;
+}
+
 static Term slice_bound(Checker *k, const Node *bound) {
-    return term_integer(k, check_expression(k, bound), "a slice's bound");
+    return term_integer(k, check_nested(k, bound), "a slice's bound");
 }
 
 static Value *slice_indices(Checker *k, const Node *slice, const Expr *extent) {
@@ -37,7 +46,7 @@ static Value *slice_indices(Checker *k, const Node *slice, const Expr *extent) {
 
 static Value *index_value(Checker *k, const Node *node, const Expr *extent) {
     if (node->kind == NODE_SLICE) return slice_indices(k, node, extent);
-    Term term = term_typed(k, check_expression(k, node));
+    Term term = term_typed(k, check_nested(k, node));
     if (!term.kind) return NULL;
     if (elem_is_int(term.elem))
         return term_value(k, elem_info[term.elem].arithmetic ? term : term_cast(k, term.span, term, ELEM_I32));
@@ -143,8 +152,8 @@ static bool select_slice(Checker *k, const Node *slice, int axis, Selection *s) 
         return false;
     }
     int64_t lo = 0, hi = len->size;
-    if (slice->a && !static_integer(k, check_expression(k, slice->a), "a bound of a tile's slice", &lo)) return false;
-    if (slice->b && !static_integer(k, check_expression(k, slice->b), "a bound of a tile's slice", &hi)) return false;
+    if (slice->a && !static_integer(k, check_nested(k, slice->a), "a bound of a tile's slice", &lo)) return false;
+    if (slice->b && !static_integer(k, check_nested(k, slice->b), "a bound of a tile's slice", &hi)) return false;
     if (lo < 0 || hi > len->size || lo > hi) {
         fail(k, slice->span, "%" PRId64 ":%" PRId64 " is not a part of this axis, which is 0:%d", lo, hi, len->size);
         return false;
@@ -155,7 +164,7 @@ static bool select_slice(Checker *k, const Node *slice, int axis, Selection *s) 
 }
 
 static bool select_position(Checker *k, const Node *node, int axis, Selection *s) {
-    Term term = term_number(k, check_expression(k, node));
+    Term term = term_number(k, check_nested(k, node));
     if (term_rank(term))
         term =
             fail(k, node->span, "a tile's index is a scalar, a slice or `None`, but this is %s; only a tensor gathers",

@@ -72,6 +72,7 @@ static const char *expectation(Parser *p, const void *parser) {
     bool hidden[3] = {0};
     for (int i = 0; i < COUNT(rows); i++) {
         if (hidden[rows[i].group] || !grammar_accepts(parser, rows[i].kind)) continue;
+        if (rows[i].kind == TOKEN_GREATER && grammar_accepts(parser, TOKEN_COMPARE)) continue; /* an operator */
         found[count++] = rows[i].words;
         hidden[rows[i].group] = rows[i].group != ALONE;
         if (rows[i].kind == TOKEN_KERNEL || rows[i].kind == TOKEN_LET) break;

@@ -73,7 +73,7 @@ bool step(Checker *k, Span span) {
 
 bool descend(Checker *k, Span span) {
     if (!step(k, span)) return false;
-    if (k->depth == MAX_DEPTH) {
+    if (k->depth >= MAX_DEPTH) {
         fail_limit(k, span, "with every `fn` and `const` inlined, this nests deeper than the limit of %d levels",
                    MAX_DEPTH);
         return false;

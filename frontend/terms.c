@@ -138,8 +138,12 @@ Term term_bool(Checker *k, Term term, const char *what) {
 }
 
 bool term_elem(Checker *k, Term term, Elem *out) {
-    if (term.kind && term.kind != TERM_TYPE)
+    if (term.kind == TERM_FN && elem_find(term.fn->name->text, out)) {
+        fail(k, term.span, "`fn %s` hides the type of that name", term.fn->name->text);
+        note(k, term.fn->span, "rename it here");
+    } else if (term.kind && term.kind != TERM_TYPE) {
         fail(k, term.span, "expected a type such as f32, but this is %s", term_text(k, term));
+    }
     *out = term.elem;
     return term.kind == TERM_TYPE;
 }

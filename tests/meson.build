@@ -1,5 +1,11 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 
-foreach name : ['ir_text', 'layout', 'number']
+foreach name : ['frontend', 'ir_text', 'layout', 'number']
   test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [cmocka, frontend_dep]))
 endforeach
+
+# Fuzzers, which need Clang.
+if cc.get_id() == 'clang'
+  executable('fuzz_text', 'fuzz/text.c', dependencies: frontend_dep, link_args: '-fsanitize=fuzzer',
+    build_by_default: false)
+endif
