@@ -68,6 +68,7 @@ static const Polynomial *sum_finish(Checker *k, Sum *sum) {
     qsort(sum->at, sum->count, sizeof *sum->at, monomial_order);
     /* The constant sorts first and is not counted, so `lo + 16` expands whenever `lo` does. */
     if (sum->too_large || sum->count - (sum->count && !sum->at[0].atoms[0]) > MAX_MONOMIALS) return NULL;
+    if (sum->count > 1 && k->steps > MAX_STEPS) return NULL;
     size_t bytes = sum->count * sizeof *sum->at;
     void **slot = map_slot(k->arena, &k->algebra->polynomials, sum->at, bytes);
     if (*slot) return *slot;
