@@ -155,7 +155,7 @@ static void evaluate(Check *check, const int64_t *sizes, int count) {
     Evaluation evaluations[MAX_TILE_SIZES];
     for (int i = 0; i < count; i++) evaluations[i] = (Evaluation){sizes[i], .find_races = true};
     judge_evaluate(&check->judge, evaluations, count);
-    check->judge.reference = evaluations[0].outcome;
+    memcpy(check->judge.plain, evaluations, MIN(count, 2) * sizeof *evaluations);
     for (int p = 0; p < check->job->signature->param_count; p++)
         for (int i = 1; i < count && job_writes(check->job, p); i++) {
             Comparison comparison = {p, &evaluations[i].outcome->results[p], &evaluations[0].outcome->results[p]};
@@ -169,7 +169,7 @@ static void evaluate(Check *check, const int64_t *sizes, int count) {
                                             : "If that is meant, fix the size with tiles(..., size = N)"));
             break;
         }
-    for (int i = 1; i < count; i++) outcome_release(evaluations[i].outcome);
+    for (int i = 2; i < count; i++) outcome_release(evaluations[i].outcome);
 }
 
 /* With the device's target and SM count, the simulator runs the same code. */
@@ -234,7 +234,12 @@ static int check_kernel(const CommandLine *line) {
     int64_t tile_sizes[MAX_TILE_SIZES];
     int tile_size_count = choose_tile_sizes(job, tile_sizes);
     Check check = {job,
-                   {job, NULL, tile_sizes[0], exact, option_float(line, "rtol", 0), option_float(line, "atol", 0)}};
+                   {job,
+                    NULL,
+                    {{tile_sizes[0]}, {tile_size_count > 1 ? tile_sizes[1] : 0}},
+                    exact,
+                    option_float(line, "rtol", 0),
+                    option_float(line, "atol", 0)}};
     read_expected_files(&check);
     scramble_outputs(&check);
 
@@ -246,7 +251,7 @@ static int check_kernel(const CommandLine *line) {
     else printf("Checking %s on %s\n", job_text(job), device_text(device));
     if (!simulated) evaluate(&check, tile_sizes, tile_size_count);
     Outcome *got = job_run(subject, device, images, true);
-    compare_outputs(&check, got, simulated ? simulate(job, device, images) : check.judge.reference, simulated);
+    compare_outputs(&check, got, simulated ? simulate(job, device, images) : check.judge.plain[0].outcome, simulated);
 
     if (check.findings) {
         json_t *report = job_json(job, device);

@@ -7,9 +7,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* Runs come in pairs that push opposite ways. Even if the real errors were as large as allowed, the chance that all
- * the random pairs move an element too little to explain it is about 1e-8. */
-enum { NOISY_RUNS = 26, SPREAD_FACTOR = 2 };
+/* Runs come in pairs that push opposite ways. A single pair may happen to leave an element almost where it was, so
+ * it takes many before a difference counts as unexplained. */
+enum { NOISY_RUNS = 34, LARGEST_BATCH = 8, SPREAD_FACTOR = 2 };
 
 typedef struct {
     const Judge *judge;
@@ -22,6 +22,7 @@ static void *evaluate_queued(void *data) {
     Queue *queue = data;
     for (int i; (i = queue->next++) < queue->count;) {
         Evaluation *evaluation = &queue->evaluations[i];
+        if (evaluation->outcome) continue;
         tilec_device_options options = {sizeof options, TILEC_EVALUATOR, .unchecked = !evaluation->find_races,
                                         .tile_size = evaluation->tile_size, .noise = evaluation->noise};
         tilec_device *evaluator;
@@ -54,32 +55,32 @@ static double distance(double a, double b) {
     return isfinite(a) && isfinite(b) ? fabs(a - b) : INFINITY;
 }
 
-static void widen_spreads(Judge *judge, int param, const Evaluation *evaluations, int count) {
-    const Tensor *reference = &judge->reference->results[param];
-    int64_t elements = tensor_count(reference);
-    if (!judge->spreads[param]) judge->spreads[param] = allocate(elements, sizeof(double));
-    double *spreads = judge->spreads[param], *plain = tensor_values(reference);
-    for (int run = 0; run < count; run++) {
-        double *noisy = tensor_values(&evaluations[run].outcome->results[param]);
-        for (int64_t i = 0; i < elements; i++) spreads[i] = fmax(spreads[i], distance(noisy[i], plain[i]));
-        release(noisy);
-    }
-    release(plain);
+static void widen_spreads(Judge *judge, int param, const Outcome *noisy, const Outcome *plain) {
+    int64_t count = tensor_count(&plain->results[param]);
+    if (!judge->spreads[param]) judge->spreads[param] = allocate(count, sizeof(double));
+    double *spreads = judge->spreads[param];
+    double *moved = tensor_values(&noisy->results[param]), *unmoved = tensor_values(&plain->results[param]);
+    for (int64_t i = 0; i < count; i++) spreads[i] = fmax(spreads[i], distance(moved[i], unmoved[i]));
+    release(moved);
+    release(unmoved);
 }
 
 static void measure_more(Judge *judge) {
-    Evaluation evaluations[NOISY_RUNS + 1];
-    int count = MIN(MIN(MAX(core_count(), 2), 8), NOISY_RUNS - judge->noisy_runs);
-    for (int i = 0; i < count; i++) {
-        int run = judge->noisy_runs++;
-        evaluations[i] = (Evaluation){judge->tile_size, (run / 2 + 1) * (run % 2 ? -1 : 1)};
+    Evaluation runs[LARGEST_BATCH];
+    Evaluation *bases[LARGEST_BATCH];
+    int count = MIN(MIN(MAX(core_count(), 2), LARGEST_BATCH), NOISY_RUNS - judge->noisy_runs);
+    for (int i = 0; i < count; i++, judge->noisy_runs++) {
+        int pair = judge->noisy_runs / 2;
+        bases[i] = &judge->plain[judge->plain[1].tile_size && pair > 0 && pair % 2 == 0];
+        judge_evaluate(judge, bases[i], 1);
+        runs[i] = (Evaluation){bases[i]->tile_size, (pair + 1) * (judge->noisy_runs % 2 ? -1 : 1)};
     }
-    evaluations[count] = (Evaluation){judge->tile_size};
-    judge_evaluate(judge, evaluations, count + !judge->reference);
-    if (!judge->reference) judge->reference = evaluations[count].outcome;
-    for (int p = 0; p < judge->job->signature->param_count; p++)
-        if (job_writes(judge->job, p)) widen_spreads(judge, p, evaluations, count);
-    for (int i = 0; i < count; i++) outcome_release(evaluations[i].outcome);
+    judge_evaluate(judge, runs, count);
+    for (int i = 0; i < count; i++) {
+        for (int p = 0; p < judge->job->signature->param_count; p++)
+            if (job_writes(judge->job, p)) widen_spreads(judge, p, runs[i].outcome, bases[i]->outcome);
+        outcome_release(runs[i].outcome);
+    }
 }
 
 /* The gap between neighbouring values, which is always allowed, as is a flushed subnormal. Types of 8 and 4 bits have

@@ -11,12 +11,20 @@
 #include "cli/job.h"
 
 typedef struct {
+    int tile_size;
+    int64_t noise;
+    bool find_races;
+    Outcome *outcome;
+} Evaluation;
+
+typedef struct {
     const Job *job;
     const Image *images; /* for the evaluator */
-    int tile_size;       /* of `reference` */
+    /* Without noise, and run only once something needs them. The first is the reference. Noisy runs also use the
+     * second's tile size, since smaller tiles may round values that larger ones never form. */
+    Evaluation plain[2];
     bool exact;
     double relative, absolute; /* the user's own tolerance, which adds to the measured one */
-    Outcome *reference;        /* the evaluator's result, once something needs it */
     double *spreads[TILEC_MAX_PARAMS];
     int noisy_runs;
 } Judge;
@@ -37,12 +45,5 @@ typedef struct {
 /* Takes the first four fields, and fills in the rest. */
 void judge_compare(Judge *judge, Comparison *comparison);
 
-typedef struct {
-    int tile_size;
-    int64_t noise;
-    bool find_races;
-    Outcome *outcome;
-} Evaluation;
-
-/* Runs the evaluator for each, on all cores. */
+/* Runs the evaluator for each that has no outcome yet, on all cores. */
 void judge_evaluate(const Judge *judge, Evaluation *evaluations, int count);

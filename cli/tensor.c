@@ -33,16 +33,21 @@ Tensor tensor_new(tilec_type type, const Tensor *like) {
     return tensor;
 }
 
-static tilec_type type_of_same_width(tilec_type type) {
-    return tilec_type_find((const char[][4]){"u4", "u8", "u16", "u32", "u64"}[__builtin_ctz(type_info(type).bits) - 2]);
+/* To the library, rank 0 is a scalar, and the dense rows of a 4-bit tensor start on a byte. */
+static tilec_arg with_strides(const Tensor *tensor) {
+    tilec_arg arg = *tensor;
+    if (arg.rank == 0) arg.shape[0] = arg.rank = 1;
+    for (int axis = 0; axis < arg.rank; axis++) arg.strided |= arg.strides[axis] != 0;
+    if (arg.strided || arg.interleaved) return arg;
+    int64_t stride = 1;
+    for (int axis = arg.rank - 1; axis >= 0; stride *= arg.shape[axis--]) arg.strides[axis] = stride;
+    arg.strided = true;
+    return arg;
 }
 
 void tensor_copy(const Tensor *to, const Tensor *from) {
-    Tensor target = *to, source = *from;
+    tilec_arg target = with_strides(to), source = with_strides(from);
     if (tensor_count(from) == 0) return;
-    /* To the library, rank 0 is a scalar. */
-    if (from->rank == 0) target.shape[0] = source.shape[0] = target.rank = source.rank = 1;
-    if (to->type == from->type) target.type = source.type = type_of_same_width(to->type);
     CALL(tilec_convert, &target, &source);
 }
 

@@ -48,33 +48,12 @@ static void multiply_block(const double *a, const double *b, int64_t depth, doub
     memcpy(out, sums, sizeof sums);
 }
 
-/* The width in which an operand can reach a matrix instruction. */
-static int operand_bits(const Value *value) {
-    while (value_op(value, OP_VIEW) || value_op(value, OP_SCALED)) value = value->op->operands.at[0];
-    return elem_bits(value->type.elem);
-}
-
-/* A product's error, as multiples of its operands' norms and of the running sum. */
-typedef struct {
-    double of_norms, of_sum;
-} Error;
-
-static Error product_error(const Op *op, int64_t depth) {
-    Elem elem = op_result(op)->type.elem;
-    double unit = unit_roundoff(elem), steps = MAX((double)depth / 16, 1);
-    if (elem == ELEM_F16) return (Error){unit / 4, unit * sqrt(steps)}; /* these round, where wider sums truncate */
-    if (MAX(operand_bits(op->operands.at[0]), operand_bits(op->operands.at[1])) > 8)
-        return (Error){4 * unit, unit * steps};
-    /* The fp8 instructions keep about 14 bits, over 128 terms unless `fast`. */
-    return (Error){0x1p-13, (op->attrs.fast ? 0x1p-14 : unit) * steps};
-}
-
 void eval_matmul(Eval *e, const Op *op) {
     const Tile *a = eval_operand(e, op, 0), *b = eval_operand(e, op, 1), none = {&(Number){0}};
     const Tile *c = op->operands.count > 2 ? eval_operand(e, op, 2) : &none, *d = eval_result(e, op);
     Packed left = pack(e, &e->scratch[0], a, 1, BLOCK_ROWS), right = pack(e, &e->scratch[2], b, 0, BLOCK_COLUMNS);
     int64_t depth = a->lens[1];
-    Error relative = product_error(op, depth);
+    ProductError relative = eval_product_error(e, op);
     double sums[BLOCK_ROWS][BLOCK_COLUMNS];
     bool plain = d->elem == ELEM_F32 && !e->job->noise;
     for (int64_t n = 0; n < d->lens[1]; n += BLOCK_COLUMNS)

@@ -66,9 +66,31 @@ static bool rounds_differently(const Eval *e, const Op *op) {
     return rounds && e->partial[op_result(op)->id];
 }
 
+/* The width in which an operand can reach a matrix instruction. */
+static int operand_bits(const Value *value) {
+    while (value_op(value, OP_VIEW) || value_op(value, OP_SCALED)) value = value->op->operands.at[0];
+    return elem_bits(value->type.elem);
+}
+
+ProductError eval_product_error(const Eval *e, const Op *op) {
+    int64_t depth = e->tiles[op->operands.at[0]->id].lens[1];
+    Elem elem = op_result(op)->type.elem;
+    double unit = unit_roundoff(elem), steps = MAX((double)depth / 16, 1);
+    if (elem == ELEM_F16)
+        return (ProductError){unit / 4, unit * sqrt(steps)}; /* these round, where wider sums truncate */
+    if (MAX(operand_bits(op->operands.at[0]), operand_bits(op->operands.at[1])) > 8)
+        return (ProductError){4 * unit, unit * steps};
+    /* The fp8 instructions keep about 14 bits, over 128 terms unless `fast`. */
+    return (ProductError){0x1p-13, (op->attrs.fast ? 0x1p-14 : unit) * steps};
+}
+
 double eval_relative_error(const Eval *e, const Op *op) {
     Elem elem = op_result(op)->type.elem;
     if (!e->job->noise || !elem_is_float(elem)) return 0;
+    for (int i = 0; op->kind == OP_ADD && i < 2; i++) { /* the instruction adds its product itself */
+        const Op *product = value_op(op->operands.at[i], OP_MATMUL);
+        if (product) return eval_product_error(e, product).of_sum;
+    }
     if (rounds_differently(e, op)) return unit_roundoff(elem) / 2;
     bool inexact = op->kind == OP_ADD || op->kind == OP_SUB || op->kind == OP_MUL || op->kind == OP_DIV;
     return (op_has(op, COSTLY) ? 8 : inexact ? 2 : 0) * unit_roundoff(elem == ELEM_F64 ? elem : ELEM_F32);

@@ -65,6 +65,10 @@ static inline int last_axis(const Tile *tile) { return MAX(tile->rank - 1, 0); }
 Number eval_round(Eval *e, double exact, double error, Elem elem);
 double unit_roundoff(Elem elem);
 void eval_find_partial_values(Eval *e);
+typedef struct {
+    double of_norms, of_sum; /* multiples of the operands' norms, and of the running sum */
+} ProductError;
+ProductError eval_product_error(const Eval *e, const Op *matmul);
 double eval_relative_error(const Eval *e, const Op *op); /* of an elementwise op; 0 if it is exact or noise is off */
 Number eval_apply_with_noise(Eval *e, const Op *op, const Elem *elems, const Number *operands, double relative);
 

@@ -13,7 +13,9 @@ static tilec_status side_init(Side *side, const char *name, const tilec_arg *arg
     /* Arrays inside files may start anywhere, so the address is kept out of the checks on alignment. */
     tilec_arg aligned = *arg;
     aligned.data = (void *)((uintptr_t)arg->data & ~(uintptr_t)7);
-    TRY(tensor_bind(&side->tensor, &side->param, &aligned, NULL, log));
+    Param placed = side->param; /* and their 4-bit rows may start inside a byte */
+    if (arg->strided && elem_bits(placed.elem) < 8) placed.elem = ELEM_U8;
+    TRY(tensor_bind(&side->tensor, &placed, &aligned, NULL, log));
     side->tensor.data = arg->data;
     return TILEC_OK;
 }

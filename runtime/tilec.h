@@ -129,7 +129,7 @@ typedef struct {
 } tilec_arg;
 
 /* Copies one tensor in host memory to another of the same shape, whatever their layouts, converting as the language's
- * `as` does. [compiler] */
+ * `as` does. With `strided` set, a 4-bit tensor may have any strides. [compiler] */
 TILEC_API tilec_status tilec_convert(const tilec_arg *to, const tilec_arg *from, tilec_log **log);
 
 /* ---- Programs and kernels ---- */

@@ -77,6 +77,10 @@ def test_attention_may_round_by_tile_but_may_not_skip_a_key(check):
     assert check(changed(source, "m.end, S))", "m.end, S - 1))"), *args, reference=source) != []
 
 
+def test_small_tiles_may_round_a_value_that_large_ones_never_form(check):
+    assert check((KERNELS / "linear_attention.tile").read_text(), *dims(B=1, S=60, D=32)) == []
+
+
 @pytest.mark.parametrize("output", ["fp8e4m3", "fp4e2m1", "ue8m0", "i8"])
 def test_a_coarse_type_may_differ_at_a_tie_and_nowhere_else(check, output):
     tie = {"fp8e4m3": 1.0625, "fp4e2m1": 2.5, "ue8m0": 2, "i8": 2 - 2**-23}[output]
