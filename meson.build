@@ -15,7 +15,9 @@ subdir('backend')
 subdir('runtime')
 subdir('cli')
 # A target lands in the folder of its meson.build, and the program belongs at the top of the build.
-tilec = executable('tilec', cli_sources, dependencies: [tilec_dep, jansson, libm, dependency('threads')],
+cli_deps = [tilec_dep, jansson, libm, dependency('threads')]
+tilec = executable('tilec', cli_sources, dependencies: cli_deps,
   install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
+subdir('python')
 install_man('docs/tilec.1')
 subdir('tests')

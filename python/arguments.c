@@ -100,7 +100,8 @@ static bool tensor_read(Call *call, int index, const tilec_param *param, PyObjec
 static bool dims_read(Call *call, PyObject *dims) {
     call->dim_count = 0;
     PyObject *name, *value;
-    for (Py_ssize_t at = 0; dims != Py_None && call->dim_count < TILEC_MAX_DIMS && PyDict_Next(dims, &at, &name, &value);) {
+    for (Py_ssize_t at = 0;
+         dims != Py_None && call->dim_count < TILEC_MAX_DIMS && PyDict_Next(dims, &at, &name, &value);) {
         tilec_size *dim = &call->dims[call->dim_count++];
         if (!(dim->name = PyUnicode_AsUTF8AndSize(name, NULL))) return false;
         dim->value = PyLong_AsLongLong(value);

@@ -124,6 +124,7 @@ static PyObject *native_statistics(PyObject *Py_UNUSED(module), PyObject *capsul
     return Py_BuildValue("{sisisi}", "variants", counts.variants, "compiled", counts.compiled, "shapes", counts.shapes);
 }
 
+/* An output's shape, its bytes, and whether the kernel writes all of it. */
 static PyObject *native_dense(PyObject *Py_UNUSED(module), PyObject *args) {
     tilec_kernel *kernel;
     int index, count;
@@ -134,10 +135,13 @@ static PyObject *native_dense(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     tilec_arg arg;
     size_t bytes;
+    uint64_t overwritten = 0;
     tilec_log *log = NULL;
     tilec_status status = tilec_arg_dense(kernel, index, dims, NULL, &arg, &bytes, &log);
+    if (!status) UNLOCKED(status = tilec_overwrites(kernel, dims, &overwritten, &log));
     if (!succeeded(status, log)) return NULL;
-    return Py_BuildValue("NK", integers_tuple(arg.shape, arg.rank), (unsigned long long)bytes);
+    return Py_BuildValue("NKN", integers_tuple(arg.shape, arg.rank), (unsigned long long)bytes,
+                         PyBool_FromLong(overwritten >> index & 1));
 }
 
 /* ---- Devices ---- */
@@ -244,8 +248,9 @@ static PyObject *native_launch(PyObject *Py_UNUSED(module), PyObject *const *arg
     void *stream;
     if (!call_unwrap(&call, args, count, 5) || !address_unwrap(args[4], &stream)) return NULL;
     Scratch scratch = {call.place->allocate};
-    tilec_launch_options options = {sizeof options, stream, call.dims, call.dim_count, .user = &scratch,
-                                    .allocate = scratch.allocate == Py_None ? NULL : scratch_allocate};
+    tilec_launch_options options = {
+        sizeof options, stream,           call.dims,
+        call.dim_count, .user = &scratch, .allocate = scratch.allocate == Py_None ? NULL : scratch_allocate};
     tilec_log *log = NULL;
     tilec_status status;
     UNLOCKED(status = tilec_launch(call.kernel, call.place->device, call.args, call.arg_count, &options, &log));
@@ -270,7 +275,8 @@ static PyObject *native_emit(PyObject *Py_UNUSED(module), PyObject *const *args,
     if (!call_unwrap(&call, args, count, 5)) return NULL;
     long kind = PyLong_AsLong(args[4]);
     if (PyErr_Occurred()) return NULL;
-    tilec_request request = {sizeof request,    .device = call.place->device, .dims = call.dims, .dim_count = call.dim_count,
+    tilec_request request = {sizeof request,    .device = call.place->device,
+                             .dims = call.dims, .dim_count = call.dim_count,
                              .args = call.args, .arg_count = call.arg_count};
     tilec_buffer text = {0};
     tilec_log *log = NULL;
@@ -296,12 +302,23 @@ static PyObject *native_version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 
 #define METHOD(name, flags) {#name, (PyCFunction)(void (*)(void))native_##name, flags}
 static PyMethodDef methods[] = {
-    METHOD(version, METH_NOARGS),  METHOD(compile, METH_VARARGS), METHOD(create, METH_VARARGS),
-    METHOD(statistics, METH_O),    METHOD(dense, METH_VARARGS),   METHOD(open, METH_VARARGS),
-    METHOD(place, METH_VARARGS),   METHOD(alloc, METH_VARARGS),   METHOD(free, METH_VARARGS),
-    METHOD(write, METH_VARARGS),   METHOD(read, METH_VARARGS),    METHOD(synchronize, METH_O),
-    METHOD(launch, METH_FASTCALL), METHOD(warm, METH_FASTCALL),   METHOD(emit, METH_FASTCALL),
-    METHOD(infer, METH_FASTCALL),  {0},
+    METHOD(version, METH_NOARGS),
+    METHOD(compile, METH_VARARGS),
+    METHOD(create, METH_VARARGS),
+    METHOD(statistics, METH_O),
+    METHOD(dense, METH_VARARGS),
+    METHOD(open, METH_VARARGS),
+    METHOD(place, METH_VARARGS),
+    METHOD(alloc, METH_VARARGS),
+    METHOD(free, METH_VARARGS),
+    METHOD(write, METH_VARARGS),
+    METHOD(read, METH_VARARGS),
+    METHOD(synchronize, METH_O),
+    METHOD(launch, METH_FASTCALL),
+    METHOD(warm, METH_FASTCALL),
+    METHOD(emit, METH_FASTCALL),
+    METHOD(infer, METH_FASTCALL),
+    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tilec._native", .m_methods = methods};

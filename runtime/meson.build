@@ -29,6 +29,7 @@ compiler_sources = files(
   'build.c',
   'cache.c',
   'convert.c',
+  'coverage.c',
   'emit.c',
   'evaluator.c',
   'header.c',

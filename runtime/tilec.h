@@ -222,6 +222,10 @@ typedef struct {
 /* Type-checks the body for `dims`, which are as tilec_infer gives them. [compiler] */
 TILEC_API tilec_status tilec_inspect(tilec_kernel *kernel, const int64_t *dims, tilec_traits *traits, tilec_log **log);
 
+/* Sets bit i of `params` if a launch with these `dims` is certain to write every element of parameter i, so that fresh
+ * memory for it need not be cleared. [compiler] */
+TILEC_API tilec_status tilec_overwrites(tilec_kernel *kernel, const int64_t *dims, uint64_t *params, tilec_log **log);
+
 typedef struct {
     int variants; /* pieces of code in use, over all devices */
     int compiled; /* of those, how many this process compiled */

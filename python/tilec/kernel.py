@@ -145,14 +145,14 @@ class Kernel:
         for position, parameter in enumerate(self.parameters):
             if parameter.access != "out":
                 continue
-            shape, size = _native.dense(self.handle, position, sizes)
+            shape, size, overwritten = _native.dense(self.handle, position, sizes)
             if parameter.interleaved:
                 shape = (size // parameter.itemsize,)
             elif parameter.packed:
                 if shape[-1] % 2:
                     raise ValueError(f"a uint8 array cannot hold `{parameter.name}`: its rows have {shape[-1]} halves")
                 shape = (*shape[:-1], shape[-1] // 2)
-            outputs.append(Output(position, shape, parameter.dtype, True))
+            outputs.append(Output(position, shape, parameter.dtype, parameter.interleaved or not overwritten))
         return outputs
 
     def _request(self, args: Args, named: dict[str, Any]) -> tuple[object, object, Args, Dims]:
