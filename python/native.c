@@ -243,19 +243,35 @@ static void *scratch_allocate(void *user, size_t bytes) {
     return memory;
 }
 
-static PyObject *native_launch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    Call call;
-    void *stream;
-    if (!call_unwrap(&call, args, count, 5) || !address_unwrap(args[4], &stream)) return NULL;
-    Scratch scratch = {call.place->allocate};
-    tilec_launch_options options = {
-        sizeof options, stream,           call.dims,
-        call.dim_count, .user = &scratch, .allocate = scratch.allocate == Py_None ? NULL : scratch_allocate};
+static bool call_launch(const Call *call, PyObject *stream) {
+    Scratch scratch = {call->place->allocate};
+    tilec_launch_options options = {sizeof options, .dims = call->dims, .dim_count = call->dim_count,
+                                    .allocate = scratch.allocate == Py_None ? NULL : scratch_allocate,
+                                    .user = &scratch};
+    if (!address_unwrap(stream, &options.stream)) return false;
     tilec_log *log = NULL;
     tilec_status status;
-    UNLOCKED(status = tilec_launch(call.kernel, call.place->device, call.args, call.arg_count, &options, &log));
+    UNLOCKED(status = tilec_launch(call->kernel, call->place->device, call->args, call->arg_count, &options, &log));
     Py_XDECREF(scratch.block); /* the framework reuses it in stream order */
-    return none_if(succeeded(status, log));
+    return succeeded(status, log);
+}
+
+static PyObject *native_launch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    Call call;
+    return none_if(call_unwrap(&call, args, count, 5) && call_launch(&call, args[4]));
+}
+
+/* Takes a stream in place of dimensions. It launches only if every argument is given and suits the place, and says
+ * whether it did: the package's long way round explains or mends anything else. */
+static PyObject *native_relaunch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    Call call;
+    bool suits = count == 4 && kernel_unwrap(args[0], &call.kernel) && place_unwrap(args[1], &call.place) &&
+                 PyTuple_Size(args[2]) == tilec_kernel_signature(call.kernel)->param_count &&
+                 call_read(&call, args[2], Py_None);
+    for (int i = 0; suits && i < call.arg_count; i++) suits = call.args[i].type != TILEC_NONE;
+    if (suits) return call_launch(&call, args[3]) ? Py_NewRef(Py_True) : NULL;
+    PyErr_Clear();
+    Py_RETURN_FALSE;
 }
 
 static PyObject *native_warm(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
@@ -302,23 +318,12 @@ static PyObject *native_version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 
 #define METHOD(name, flags) {#name, (PyCFunction)(void (*)(void))native_##name, flags}
 static PyMethodDef methods[] = {
-    METHOD(version, METH_NOARGS),
-    METHOD(compile, METH_VARARGS),
-    METHOD(create, METH_VARARGS),
-    METHOD(statistics, METH_O),
-    METHOD(dense, METH_VARARGS),
-    METHOD(open, METH_VARARGS),
-    METHOD(place, METH_VARARGS),
-    METHOD(alloc, METH_VARARGS),
-    METHOD(free, METH_VARARGS),
-    METHOD(write, METH_VARARGS),
-    METHOD(read, METH_VARARGS),
-    METHOD(synchronize, METH_O),
-    METHOD(launch, METH_FASTCALL),
-    METHOD(warm, METH_FASTCALL),
-    METHOD(emit, METH_FASTCALL),
-    METHOD(infer, METH_FASTCALL),
-    {0},
+    METHOD(version, METH_NOARGS),  METHOD(compile, METH_VARARGS),   METHOD(create, METH_VARARGS),
+    METHOD(statistics, METH_O),    METHOD(dense, METH_VARARGS),     METHOD(open, METH_VARARGS),
+    METHOD(place, METH_VARARGS),   METHOD(alloc, METH_VARARGS),     METHOD(free, METH_VARARGS),
+    METHOD(write, METH_VARARGS),   METHOD(read, METH_VARARGS),      METHOD(synchronize, METH_O),
+    METHOD(launch, METH_FASTCALL), METHOD(warm, METH_FASTCALL),     METHOD(emit, METH_FASTCALL),
+    METHOD(infer, METH_FASTCALL),  METHOD(relaunch, METH_FASTCALL), {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tilec._native", .m_methods = methods};

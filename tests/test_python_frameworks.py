@@ -29,6 +29,11 @@ def test_torch_narrow_types(torch):
 
 def test_torch_refuses_strangers(torch):
     x = torch.ones(2, 2)
+    for step in (1, 2):  # the second call, like those below, first tries where the one before it ran
+        assert (kernels().axpy(step, x, torch.ones(2, 2)) == step + 1).all()
+        assert (kernels().both(x, None, None)[0] == 2).all()
+    with pytest.raises(tilec.Error, match="`y`"):
+        kernels().axpy(1, x, torch.ones(2, 3))
     with pytest.raises(TypeError, match="`y` must be an array of the same framework"):
         kernels().axpy(1, x, x.numpy().copy())
     with pytest.raises(ValueError, match="not on meta"):

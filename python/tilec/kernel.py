@@ -48,22 +48,29 @@ class Kernel:
         self.parameters = tuple(Parameter(*fields) for fields in parameters)
         self._positions = {p.name: i for i, p in enumerate(self.parameters)}
         self._tensors = tuple(i for i, p in enumerate(self.parameters) if p.shape)
+        self._required = tuple(i for i, p in enumerate(self.parameters) if p.access != "out")
         self._written = tuple(i for i, p in enumerate(self.parameters) if p.access != "in")
         self.digest = hashlib.sha256(repr((source.text, source.path, name, options)).encode()).hexdigest()[:16]
         BY_DIGEST[self.digest] = self
+        self._recent: Place | None = (
+            None  # where the next call is tried first: finding out takes half as long as a launch
+        )
         self.outputs = functools.lru_cache(maxsize=1024)(self._plan_outputs)
 
     def __repr__(self) -> str:
         return f"kernel {self.name}({', '.join(map(str, self.parameters))})"
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        args, dims = self._bind(args, named)
         if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
             from .torch_op import call_traced
 
-            args = call_traced(self, args, dims or {})
-        else:
-            args = self.launch(args, dims)
+            args = call_traced(self, *self._bind(args, named))
+        elif (
+            named
+            or not (place := self._recent)
+            or not _native.relaunch(self.handle, place.handle, args, place.stream())
+        ):
+            args = self.launch(*self._bind(args, named))
         if len(self._written) == 1:
             return args[self._written[0]]
         return tuple(args[i] for i in self._written) or None
@@ -72,6 +79,7 @@ class Kernel:
         """A call with a value or None for every parameter. Gives the arguments, with allocated outputs in place."""
         place, args = self._complete(args, dims)
         place.launch(self.handle, self.parameters, args, dims)
+        self._recent = place if place.exchanges else None
         return args
 
     def warm(self, /, *args: Any, **named: Any) -> None:
@@ -132,7 +140,9 @@ class Kernel:
         raise TypeError(f"{self!r} needs at least one array, to know where to run")
 
     def _allocate(self, place: Place, like: Any, args: Args, dims: Dims) -> Args:
-        self.require_outputs([i for i, value in enumerate(args) if value is None])
+        for position in self._required:
+            if args[position] is None:
+                self.require_outputs([position])
         values = list(args)
         sizes = _native.infer(self.handle, place.handle, place.convert(self.parameters, args), dims)
         for position, shape, dtype, zeroed in self.outputs(sizes):

@@ -9,12 +9,13 @@ import torch
 from . import _native
 from .frameworks import HOST
 from .kernel import BY_DIGEST, Kernel
-from .places import Args, Description, open_device
+from .places import Args, Description, Dims, open_device
 from .signature import DLPACK_TYPES, Parameter
 
 
-def call_traced(kernel: Kernel, args: Args, dims: dict[str, Any]) -> Args:
+def call_traced(kernel: Kernel, args: Args, dims: Dims) -> Args:
     """Makes the call through an operator, and gives the arguments with the missing outputs filled in."""
+    dims = dims or {}
     missing = tuple(i for i, value in enumerate(args) if value is None)
     operator = getattr(torch.ops.tilec, operator_name(kernel.digest, missing, tuple(dims)))
     results = operator(*[value for value in args if value is not None], *dims.values())
