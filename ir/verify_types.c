@@ -2,6 +2,8 @@
  * and shapes. */
 #include "ir/verify.h"
 
+#include <math.h>
+
 static bool is_int_scalar(const Type *type) { return !type->rank && !type->shared && elem_is_int(type->elem); }
 static bool is_scalar(const Type *type, Elem elem) { return !type->rank && !type->shared && type->elem == elem; }
 static bool spreads_to(const Type *type, const Type *to) { return !type->rank || type_same_shape(type, to); }
@@ -37,9 +39,8 @@ static bool check_leaf(Verifier *v, const Op *op) {
     const Attrs *a = &op->attrs;
     NEED(type->rank == (op->kind == OP_IOTA), "it gives %s", op->kind == OP_IOTA ? "a vector" : "a scalar");
     if (op->kind == OP_CONST) {
-        Elem wide = elem_is_float(type->elem) ? ELEM_F64 : ELEM_I64;
         Number kept = number_decode(number_encode(a->number, type->elem), type->elem);
-        NEED(kept.i == a->number.i || (wide == ELEM_F64 && a->number.f != a->number.f),
+        NEED(kept.i == a->number.i || (elem_is_float(type->elem) && isnan(a->number.f)),
              "its number is not of its type");
         return true;
     }

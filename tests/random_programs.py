@@ -76,8 +76,6 @@ def check(case, device="sim", timeout=60):
         "--tile-sizes",
         "64,13" if device == "eval" else "64",
     ]
-    if device == "gpu":  # which runs the older targets' code too
-        arguments = [word if word != "sm_86" else "sm_80" for word in arguments]
     outcome = run_once(case.source, arguments + case.pins, timeout)
     if outcome.failure and is_refusal(outcome, case.pins):
         outcome = run_once(case.source, arguments, timeout)
@@ -117,7 +115,7 @@ def reproducer(path, case, outcome):
 def campaign(options):
     run = functools.partial(check, device=options.device, timeout=options.timeout)
     seeds = range(*map(int, options.seeds.split(":")))
-    failures, refused, start = Counter(), 0, time.monotonic()
+    failures, start = Counter(), time.monotonic()
 
     def attempt(seed):
         outcome = run(case := generate(seed))
