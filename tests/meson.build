@@ -9,3 +9,5 @@ if cc.get_id() == 'clang'
   executable('fuzz_text', 'fuzz/text.c', dependencies: frontend_dep, link_args: '-fsanitize=fuzzer',
     build_by_default: false)
 endif
+
+executable('run_ptx', 'run_ptx.c', dependencies: sim_dep)
