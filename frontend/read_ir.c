@@ -149,8 +149,8 @@ static bool read_map(Reader *r, Kernel *kernel) {
         return false;
     EACH_ITEM (r) {
         if (map->rank == COUNT(map->axes)) return READ_ERROR(r, "a map has at most %d axes", map->rank);
-        if (!read_int(r, &map->box[map->rank]) || !read_expect(r, "@") || !read_int(r, &map->axes[map->rank++]))
-            return false;
+        int at = map->rank++;
+        if (!read_int(r, &map->box[at]) || !read_expect(r, "@") || !read_int(r, &map->axes[at])) return false;
     }
     return read_expect(r, "]") && read_fields(r, map_fields, map);
 }
