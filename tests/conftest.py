@@ -12,6 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from library.worker import Worker
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
@@ -21,6 +22,7 @@ SANITIZER_OPTIONS = "exitcode=99:halt_on_error=1:print_stacktrace=1:allocator_ma
 
 def pytest_addoption(parser):
     parser.addoption("--update", action="store_true", help="rewrite the expected files under golden/")
+    parser.addoption("--all-targets", action="store_true", help="compile each kernel for every target, not for a few")
 
 
 @functools.cache
@@ -84,6 +86,13 @@ def tilec():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def worker(private_environment):
+    """`worker.call("evaluate", "gemm", 64)`: runs one of library/checks.py in a process that has loaded libtilec."""
+    with Worker() as started:
+        yield started
 
 
 @pytest.fixture(scope="session")
