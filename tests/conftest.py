@@ -5,17 +5,15 @@ The tests run the program in $TILEC_BUILD, or in build/ if that is not set.
 
 import ctypes
 import functools
-import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from library.native import BUILD, ROOT, is_sanitized
 from library.worker import Worker
 
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 # A sanitizer's report must not look like tilec's own status 1.
 SANITIZER_OPTIONS = "exitcode=99:halt_on_error=1:print_stacktrace=1:allocator_may_return_null=1"
 
@@ -33,11 +31,6 @@ def has_gpu():
         return False
     count = ctypes.c_int()
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
-
-
-@functools.cache
-def is_sanitized():
-    return b"__asan_init" in (BUILD / "tilec").read_bytes()
 
 
 def pytest_runtest_setup(item):

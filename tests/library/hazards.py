@@ -88,7 +88,15 @@ HAZARDS = {
         may_refuse(product("gemm_axpby", {"M": 512, "N": 2304, "K": 16}, inputs=ONCE, pins=BANDS)),
         may_refuse(product("gemm_axpby", {"M": 512, "N": 2304, "K": 512}, inputs=ONCE, pins=BANDS, slow=True)),
     ],
-    "registers-in-flight": [product("register_operands", DENSE, source=REGISTER_OPERANDS, reference=register_operands)],
+    "registers-in-flight": [
+        product(
+            "register_operands",
+            DENSE,
+            inputs={"a": between(-4, 5)},
+            source=REGISTER_OPERANDS,
+            reference=register_operands,
+        )
+    ],
     "store-past-view": [
         copy({"M": 32, "N": 466}, {}, views={"x": View(pad=46), "y": View(pad=46)}),
         product(

@@ -51,13 +51,13 @@ class Error(Exception):
 
 
 @functools.cache
-def shared_object():
-    return next(BUILD.rglob("libtilec.so"))
+def is_sanitized():
+    return b"__asan_init" in (BUILD / "tilec").read_bytes()
 
 
 @functools.cache
 def library():
-    loaded = c.CDLL(str(shared_object()))
+    loaded = c.CDLL(str(BUILD / "runtime/libtilec.so.0"))
     loaded.tilec_log_text.restype = TEXT
     loaded.tilec_kernel_signature.restype = c.POINTER(Signature)
     return loaded

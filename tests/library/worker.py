@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import select
 import subprocess
 import sys
@@ -11,12 +12,12 @@ from . import checks, native
 
 
 def child_environment():
-    """Python is not built with AddressSanitizer, so a library that is needs its runtime loaded first."""
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(native.ROOT / "tests")}
-    linked = subprocess.run(["ldd", native.shared_object()], capture_output=True, text=True, check=True).stdout
-    if runtimes := [word for word in linked.split() if word.startswith("/") and "asan" in word.rpartition("/")[2]]:
-        leaks = f"{environment.get('ASAN_OPTIONS', '')}:detect_leaks=0"  # the interpreter's own would be reported
-        environment |= {"LD_PRELOAD": runtimes[0], "ASAN_OPTIONS": leaks}
+    if native.is_sanitized():
+        # Python itself is not, so the sanitizers' runtime is loaded first; and the interpreter's leaks are not ours.
+        find = ["clang-22", f"-print-file-name=libclang_rt.asan-{platform.machine()}.so"]
+        environment["LD_PRELOAD"] = subprocess.run(find, capture_output=True, text=True, check=True).stdout.strip()
+        environment["ASAN_OPTIONS"] = f"{environment.get('ASAN_OPTIONS', '')}:detect_leaks=0"
     return environment
 
 
