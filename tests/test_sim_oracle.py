@@ -9,8 +9,11 @@ import pytest
 from conftest import ROOT
 from simulator import Map, run
 
-ORACLE = next((up / "shared/oracle" for up in ROOT.parents if (up / "shared/oracle").is_dir()), None)
-NO_ORACLE = [pytest.param(None, marks=pytest.mark.skip(reason="../shared/oracle is absent"))]
+PLACES = [up / "shared/oracle" for up in ROOT.parents]
+ORACLE = next((place for place in PLACES if place.is_dir()), PLACES[0])
+MISPLACED = "bf16_tma_ws.sm90"
+
+pytestmark = pytest.mark.skipif(not ORACLE.is_dir(), reason="../shared/oracle is absent")
 
 
 def make_operand(name, rows, k, rng):
@@ -35,24 +38,44 @@ def make_operand(name, rows, k, rng):
     return values, stored, np.ascontiguousarray(scales)
 
 
-@pytest.mark.parametrize("path", sorted(ORACLE.glob("*.ptx")) if ORACLE else NO_ORACLE, ids=lambda p: p and p.stem)
-def test_product(path):
-    ptx, meta = path.read_text(), json.loads(path.with_suffix(".json").read_text())
-    tile, rng = meta["constants"], np.random.default_rng(1)
-    m, n, k = 2 * tile["BM"], 2 * tile["BN"], 5 * tile["BK"]
+def multiply(path, meta, m, n, k, grid, result_rows):
+    """Gives the kernel's result and the right one."""
+    ptx, rng = path.read_text(), np.random.default_rng(1)
     (a, stored_a, scales_a), (b, stored_b, scales_b) = (make_operand(path.name, rows, k, rng) for rows in (m, n))
     params = [x for x in (stored_a, stored_b, scales_a, scales_b) if x is not None]
-    if path.stem == "bf16_tma_ws.sm90":
-        # Its two consumers each get half of A in a copy of 8192 bytes, although the .json gives the whole tile.
-        meta["tensordesc_meta"][0]["block_size"][0] //= 2
     for i, form in reversed(list(enumerate(meta["tensordesc_meta"]))):
         array, box = params[i], form["block_size"]
         if form["swizzle"]:
             box = [*box[:-1], min(box[-1], (16 << form["swizzle"]) // array.itemsize)]
         strides = [stride // array.itemsize for stride in array.strides]
         params[i : i + 1] = Map(array, box, form["swizzle"]), *array.shape, *strides
-    c = np.full((m, n), np.nan, np.float32)
+    c = np.full((result_rows, n), np.nan, np.float32)
     threads = int(re.search(r"\.reqntid (\d+)", ptx)[1])
-    grid = (2 * meta["num_ctas"], 2)
     run(ptx, *params, c, m, n, k, 0, 0, grid=grid, block=threads, shared=meta["shared"], checked=False)
-    np.testing.assert_array_equal(c, a @ b.T)
+    return c, a @ b.T
+
+
+def description(path):
+    return json.loads(path.with_suffix(".json").read_text())
+
+
+@pytest.mark.parametrize("name", sorted({p.stem for p in ORACLE.glob("*.ptx")} - {MISPLACED}) or ["none"])
+def test_product(name):
+    path = ORACLE / f"{name}.ptx"
+    meta = description(path)
+    m, n, k = (meta["constants"][side] * tiles for side, tiles in (("BM", 2), ("BN", 2), ("BK", 5)))
+    np.testing.assert_array_equal(*multiply(path, meta, m, n, k, (2 * meta["num_ctas"], 2), m))
+
+
+def test_product_with_misplaced_rows():
+    """This file splits each tile between two consumers, and its text has two faults.
+
+    It expects copies of 64 rows of A where its .json says 128. And the second consumer adds its offset of 64 rows
+    twice (`or.b32 %r7, %r16, 64`, then `add.s32 %r102, %r101, 64`), so its right products land 64 rows too low.
+    """
+    path = ORACLE / f"{MISPLACED}.ptx"
+    meta = description(path)
+    meta["tensordesc_meta"][0]["block_size"][0] = 64
+    c, right = multiply(path, meta, 128, 256, 640, (1, 2), 192)
+    np.testing.assert_array_equal(np.concatenate([c[:64], c[128:]]), right)
+    assert np.isnan(c[64:128]).all()
