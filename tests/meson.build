@@ -8,6 +8,8 @@ endforeach
 if cc.get_id() == 'clang'
   executable('fuzz_text', 'fuzz/text.c', dependencies: frontend_dep, link_args: '-fsanitize=fuzzer',
     build_by_default: false)
+  executable('fuzz_tensor_files', 'fuzz/tensor_files.c', tensor_file_sources, dependencies: [tilec_dep, jansson, libm],
+    link_args: '-fsanitize=fuzzer', build_by_default: false)
 endif
 
 executable('run_ptx', 'run_ptx.c', dependencies: sim_dep)

@@ -1,11 +1,5 @@
 /* A libFuzzer entry point for source text and printed IR. Besides not crashing, the frontend must give a reason for
- * every refusal, and whatever it accepts must verify, and print as text that reads back and prints the same.
- *
- *   CC=clang-22 meson setup build-fuzz -Dbuildtype=debugoptimized -Db_sanitize=address,undefined \
- *       -Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all'
- *   ninja -C build-fuzz tests/fuzz_text && mkdir -p build-fuzz/corpus
- *   build-fuzz/tests/fuzz_text -dict=tests/fuzz/text.dict -max_len=4096 build-fuzz/corpus kernels golden
- */
+ * every refusal, and whatever it accepts must verify, and print as text that reads back and prints the same. */
 #include "frontend/bounds.h"
 #include "frontend/frontend.h"
 
