@@ -13,3 +13,6 @@ if cc.get_id() == 'clang'
 endif
 
 executable('run_ptx', 'run_ptx.c', dependencies: sim_dep)
+
+test('runtime', executable('test_runtime', 'unit/runtime.c', dependencies: [cmocka, base_dep, tilec_dep]))
+subdir('runtime')
