@@ -109,6 +109,12 @@ Term operator_apply(Checker *k, Span span, const Operator *op, Term a, Term b) {
     if (literals) return literal_apply(k, span, kind, operands, count);
     Elem result = op_info[kind].traits & COMPARES ? ELEM_BOOL : a.elem;
     if (a.elem == ELEM_BOOL) kind = bool_kind(k, span, kind, &operands[0]);
+    for (int i = 0; a.elem == ELEM_BOOL && (kind == OP_AND || kind == OP_OR) && i < 2; i++) {
+        if (operands[i].kind != TERM_CONSTANT) continue;
+        /* So that `if CAUSAL == 1 and n.end > m.start` is decided where it can be. */
+        if (operands[i].number.i == (kind == OP_AND)) return operands[!i];
+        if (!term_rank(operands[!i])) return operands[i];
+    }
     return term_apply(k, span, kind, result, operands, count);
 }
 

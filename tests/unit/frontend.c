@@ -229,6 +229,17 @@ static void input_near_a_limit_is_accepted(Arena *arena) {
     for (int i = 0; i < COUNT(cases); i++) expect_on_small_stack(arena, cases[i][0], cases[i][1], "hir k\n");
 }
 
+static void a_kernel_is_chosen_by_name(Arena *arena) {
+    Compiler c = {arena, "test", "kernel softmax() {}\nkernel gemm() {}"};
+    const Ast *ast = frontend_parse(&c);
+    assert_string_equal(frontend_signature(&c, ast, &(Instance){"gemm"})->name, "gemm");
+    assert_null(frontend_signature(&c, ast, &(Instance){0}));
+    assert_null(frontend_signature(&c, ast, &(Instance){"sofmax"}));
+    assert_string_equal(diag_render(&c),
+                        "test: error: the file has several kernels; choose one with `--kernel`: softmax, gemm\n"
+                        "test: error: the file has no kernel `sofmax`; did you mean `softmax`?\n");
+}
+
 static void options_give_pins(Arena *arena) {
     Compiler c = {arena, "test"};
     Pins pins = {0};
@@ -253,6 +264,7 @@ int main(void) {
         ARENA_TEST(integers_fold_as_the_host_computes_them),
         ARENA_TEST(input_past_a_limit_is_refused),
         ARENA_TEST(input_near_a_limit_is_accepted),
+        ARENA_TEST(a_kernel_is_chosen_by_name),
         ARENA_TEST(options_give_pins),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
