@@ -7,9 +7,9 @@ enum { MAX_COMBINATIONS = 256, MAX_GRID = 81 };
 static const int64_t grid_sizes[] = {4096, 256, 16};
 
 typedef enum {
-    TIER_ALIGNED,   /* dense, aligned tensors of the given sizes */
-    TIER_ODD_ROWS,  /* rows of a derived length, such as scales, may have any alignment */
-    TIER_WIDE,      /* and tensors may pass 2 GiB */
+    TIER_ALIGNED, /* dense, aligned tensors of the given sizes */
+    TIER_LOOSE,   /* rows need only fill whole 16 bytes, and those of a derived length, such as scales, not even that */
+    TIER_WIDE,    /* and tensors may pass 2 GiB */
     TIER_UNALIGNED, /* only the unit-stride axes are known */
     TIER_GENERAL,
     TIER_COUNT
@@ -169,26 +169,25 @@ static tilec_status add_schedules(Build *b, const Situation *assumed, Tier tier)
     return TILEC_OK;
 }
 
-/* Drops the facts that `tier` does without. Gives whether there were any. */
-static bool weaken(Situation *situation, const Signature *signature, Tier tier) {
-    bool weaker = tier != TIER_ODD_ROWS;
+/* Drops the facts that `tier`, which is not the first, does without. */
+static void weaken(Situation *situation, const Signature *signature, Tier tier) {
+    int64_t multiples[TILEC_MAX_DIMS] = {0};
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = signature->module->params.at[i];
         Facts *facts = &situation->facts[i];
         if (!param->rank) continue;
-        bool odd_rows = param->rank > 1 && !param->interleaved && facts->unit_axis != NO_AXIS &&
-                        param->shape[facts->unit_axis]->left;
-        weaker |= odd_rows;
-        if (odd_rows || tier >= TIER_UNALIGNED)
-            facts->align_bytes = MAX(elem_bits(param->elem) / 8, 1), facts->mappable = false;
+        int bits = elem_bits(param->elem);
+        const Expr *row = param->rank > 1 && !param->interleaved ? param->shape[facts->unit_axis] : NULL;
+        if ((row && row->left) || tier >= TIER_UNALIGNED)
+            facts->align_bytes = MAX(bits / 8, 1), facts->mappable = false;
+        else if (row && row->kind == EXPR_DIM) multiples[row->value] = MAX(multiples[row->value], 128 / bits);
         facts->narrow &= tier != TIER_WIDE && tier != TIER_GENERAL;
         if (tier == TIER_GENERAL && !param->interleaved) facts->unit_axis = NO_AXIS;
     }
     for (int i = 0; i < signature->public.dim_count; i++) {
-        if (tier >= TIER_UNALIGNED) situation->dims[i].multiple = 0;
+        situation->dims[i].multiple = MIN(situation->dims[i].multiple, multiples[i]);
         situation->dims[i].narrow &= tier != TIER_GENERAL;
     }
-    return weaker;
 }
 
 /* Code must know along which axis a 4-bit tensor is packed, so the general tier has a variant for each choice. */
@@ -232,10 +231,10 @@ static tilec_status add_tiers(Build *b, const Target *target, const tilec_size *
     VEC(tilec_size) fixed = {0};
     EACH (dim, hir->dims)
         if ((*dim)->fixed) PUSH(b->c->arena, fixed, {(*dim)->name, (*dim)->value});
-    for (Tier tier = TIER_ODD_ROWS; tier < TIER_COUNT; tier++) {
+    for (Tier tier = TIER_LOOSE; tier < TIER_COUNT; tier++) {
         situation = (Situation){target};
         TRY(situation_assume(&situation, signature, fixed.at, fixed.count, b->layouts.at, b->layouts.count, b->said));
-        if (!weaken(&situation, signature, tier)) continue;
+        weaken(&situation, signature, tier);
         tilec_status status = add_tier(b, &situation, tier);
         /* Pins that suit aligned tensors must not stand in the way of the fallbacks. */
         situation.unpinned = true;

@@ -28,7 +28,7 @@ struct tilec_prepared {
 static MapShape map_shape(const TensorMap *map, const Tensor *tensor) {
     /* Maps only move bytes, so each width has one type: CU_TENSOR_MAP_DATA_TYPE_UINT8, 16, 32 and 64. */
     static const int data_types[] = {[1] = 0, [2] = 1, [4] = 2, [8] = 4};
-    static const int swizzles[] = {[32 / 32] = 1, [64 / 32] = 2, [128 / 32] = 3};
+    static const int swizzles[] = {0, 1, 2, [4] = 3}; /* CU_TENSOR_MAP_SWIZZLE_*, by the width in 32 bytes */
     int bits = elem_bits(map->param->elem);
     MapShape shape = {data_types[MAX(bits / 8, 1)], swizzles[map->swizzle_bytes / 32], map->rank, tensor->data,
                       .steps = {1, 1, 1, 1, 1},     .span_bytes = tensor->high_bytes};

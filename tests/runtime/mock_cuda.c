@@ -75,6 +75,7 @@ int mock_fail_call(int number) { return __atomic_exchange_n(&countdown, number, 
 static int setting(const char *name, int otherwise) {
     return getenv(name) ? (int)strtol(getenv(name), NULL, 10) : otherwise;
 }
+static bool due_to_fail(void) { return countdown ? !--countdown : false; }
 static CUcontext current(void) { return depth ? stack[depth - 1] : NULL; }
 static int shared_limit(void) { return setting("MOCK_CUDA_CAPABILITY", 90) % 10 ? 101376 : 232448; }
 static void *make(size_t bytes) { return live++, calloc(1, bytes); }
@@ -93,7 +94,7 @@ static CUresult from_sim(SimStatus status) {
 #define CALL                                                                                                           \
     LOCKED;                                                                                                            \
     NEED(sim, NOT_INITIALIZED);                                                                                        \
-    NEED(!countdown || --countdown, UNKNOWN)
+    NEED(!due_to_fail(), UNKNOWN)
 #define IN_CONTEXT                                                                                                     \
     CALL;                                                                                                              \
     NEED(current(), INVALID_CONTEXT)

@@ -8,7 +8,7 @@
 
 static atomic_int countdown, live;
 
-static bool refuses(void) { return countdown && !--countdown; }
+static bool refuses(void) { return countdown ? !--countdown : false; }
 
 static void *counted(void *memory) {
     live += memory != NULL;
