@@ -39,7 +39,9 @@ def coefficients(function: Callable[[mp.mpf], mp.mpf], interval: tuple[float, fl
     return f"{terms}, {{{', '.join(repr(float(c)) for c in fitted)}}}"
 
 
-lines = ["/* Written by fit_polynomials.py: name, then the count and coefficients, highest first, in f32 and in f64. */"]
+lines = [
+    "/* Written by fit_polynomials.py: name, then the count and coefficients, highest first, in f32 and in f64. */"
+]
 lines.append("// clang-format off")
 for name, fitted_function, span, *counts in FITS:
     lines.append(f"POLYNOMIAL({name},")
