@@ -175,6 +175,17 @@ static void tidy(Arena *arena, Session *s) {
     CHECK(arena, !error);
 }
 
+/* Code generation then only selects instructions. The passes that this skips repeat what ptxas does, and some take time
+ * that grows with the square of a block's length. */
+static void forbid_optimizing(const Session *s, const char *symbol) {
+    static const char *const names[] = {"optnone", "noinline"};
+    for (int i = 0; i < COUNT(names); i++) {
+        unsigned kind = LLVMGetEnumAttributeKindForName(names[i], strlen(names[i]));
+        LLVMAddAttributeAtIndex(LLVMGetNamedFunction(s->module, symbol), LLVMAttributeFunctionIndex,
+                                LLVMCreateEnumAttribute(s->context, kind, 0));
+    }
+}
+
 /* Copies PTX without its comments and blank lines. */
 static Text without_comments(Arena *arena, const char *at, const char *end) {
     Text text = {arena};
@@ -201,6 +212,7 @@ Code backend_compile(Compiler *c, const Module *tir, CodeKind kind) {
     LLVMDisposeMessage(s->message);
     s->message = NULL;
     tidy(arena, s);
+    for (int i = 0; i < tir->kernels.count; i++) forbid_optimizing(s, entries[i].symbol);
     if (kind == CODE_LLVM) {
         s->message = LLVMPrintModuleToString(s->module);
         return (Code){s->message, strlen(s->message), entries};

@@ -1,4 +1,4 @@
-"""Every elementwise operation, type and target; conversions to the narrowest types; the math functions' error bounds."""
+"""Every elementwise operation, type and target; conversions to narrow types; the math functions' error bounds."""
 
 import functools
 import math
@@ -21,6 +21,7 @@ OPERATIONS |= {elem: [*OPERATIONS["bool"], "shl", "shr"] for elem in INTEGERS}
 OPERATIONS |= {elem: [*EVERYWHERE, "div", *FUNCTIONS] for elem in FLOATS}
 FLOAT_TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "tf32": np.float32, "f64": np.float64}
 WIDTH = 256
+ALIGNED = "align_bytes=16 narrow"
 
 
 class Elementwise(Kernel):
@@ -48,10 +49,14 @@ class Elementwise(Kernel):
         value = self.apply(f"load {self.at} param={self.param('in', carrier, [self.length], bits)}", carrier)
         return self.apply(f"bitcast {value}", elem)
 
+    def put(self, param, row, value):
+        """Moves pairs, so that 4-bit results are whole bytes."""
+        self.op(f"store {self.const(row)}, {self.at}, {value} param={param}{' vector=2' if self.target else ''}")
+
     def write(self, elem, values):
-        param = self.param("out", elem, [len(values), self.length])
+        param = self.param("out", elem, [len(values), self.length], facts=ALIGNED)
         for row, value in enumerate(values):
-            self.op(f"store {self.const(row)}, {self.at}, {value} param={param}")
+            self.put(param, row, value)
         return param
 
     def text(self):
@@ -85,21 +90,27 @@ def awkward_bits(elem, seed):
     return rng.permutation(random)
 
 
+def cases_on(elem):
+    """(operation, result type) for everything that takes `elem`."""
+    own = [(name, "bool" if name in COMPARING else elem) for name in OPERATIONS.get(elem, [])]
+    return [("select", elem), *(("cast", to) for to in BITS), *own]
+
+
 def every_operation(target):
     """A kernel that applies everything to every type, and the name of each row of each of its outputs."""
     kernel = Elementwise(target, WIDTH)
-    results = {elem: {} for elem in BITS}
+    names = {
+        to: [f"{name} {elem} {to}" for elem in BITS for name, gives in cases_on(elem) if gives == to] for to in BITS
+    }
+    params = {to: kernel.param("out", to, [len(names[to]), WIDTH], facts=ALIGNED) for to in BITS}
     condition = kernel.read("bool", awkward_bits("bool", 0))
     for elem in BITS:
         x, y = (kernel.read(elem, awkward_bits(elem, seed)) for seed in (1, 2))
-        results[elem][f"select {elem}"] = kernel.apply(f"select {condition}, {x}, {y}", elem)
-        for to in BITS:
-            results[to][f"cast {elem} {to}"] = kernel.apply(f"cast {x}", to)
-        for name in OPERATIONS.get(elem, []):
-            to = "bool" if name in COMPARING else elem
-            operands = f"{x}, {y}" if name in BINARY + COMPARING[:4] else x
-            results[to][f"{name} {elem}"] = kernel.apply(f"{name} {operands}", to)
-    return kernel, {kernel.write(elem, rows.values()): (elem, list(rows)) for elem, rows in results.items()}
+        for name, to in cases_on(elem):
+            operands = [condition, x, y] if name == "select" else [x, y] if name in BINARY + COMPARING[:4] else [x]
+            value = kernel.apply(f"{name} {', '.join(operands)}", to)
+            kernel.put(params[to], names[to].index(f"{name} {elem} {to}"), value)
+    return kernel, {params[to]: (to, names[to]) for to in BITS}
 
 
 @pytest.fixture(scope="module")

@@ -257,7 +257,8 @@ def test_atomics(tilec, ptxas, tmp_path, target):
     for elem in ["f16", "bf16", "f32", "f64", "i32", "u64"]:
         for vector in (1, min(4, 128 // BITS[elem])):
             param = kernel.param("inout", elem, [500], start, "align_bytes=16 narrow")
-            text = f"atomic_add {kernel.indices([512], LINE)[0]}, {kernel.load(elem, addend, LINE)} param={param} vector={vector}"
+            at, value = kernel.indices([512], LINE)[0], kernel.load(elem, addend, LINE)
+            text = f"atomic_add {at}, {value} param={param} vector={vector}"
             old = kernel.op(text, tile(elem, [512], LINE))
             kernel.op(text, tile(elem, [512], LINE))
             expected[kernel.store(old, elem, [512], LINE)] = np.pad(start, (0, 12))
