@@ -64,15 +64,16 @@ static Val floor_divide(Gen *g, bool quotient, bool is_signed, Val a, Val b) {
     return quotient ? ll_select(g, special, int_mul(g, a, b), whole) : rest;
 }
 
+/* PTX's shifts, unlike LLVM's, are defined for any 32-bit count. */
 static Val shift(Gen *g, bool left, bool is_signed, Val a, Val count) {
-    int width = (int)LLVMGetIntTypeWidth(LLVMTypeOf(a));
-    bool keeps_sign = is_signed && !left;
+    static const char *const texts[2][3] = {{"shl.b32 $0, $1, $2;", "shr.u32 $0, $1, $2;", "shr.s32 $0, $1, $2;"},
+                                            {"shl.b64 $0, $1, $2;", "shr.u64 $0, $1, $2;", "shr.s64 $0, $1, $2;"}};
+    bool wide = LLVMTypeOf(a) == g->i64;
     int64_t known;
-    if (val_is_const(count, &known) && known >= 0 && known < width)
-        return (left ? int_shl : keeps_sign ? int_ashr : int_lshr)(g, a, (int)known);
-    Val within = int_below(g, count, width);
-    if (keeps_sign) return ll_binary(g, LLVMAShr, a, ll_select(g, within, count, const_like(a, width - 1)));
-    return ll_select(g, within, ll_binary(g, left ? LLVMShl : LLVMLShr, a, count), const_like(a, 0));
+    if (val_is_const(count, &known) && known >= 0 && known < (wide ? 64 : 32))
+        return (left ? int_shl : is_signed ? int_ashr : int_lshr)(g, a, (int)known);
+    if (wide) count = int_resize(g, pick_extreme(g, true, ELEM_U64, count, const_like(a, 64)), g->i32, false);
+    return ptx_pure(g, texts[wide][left ? 0 : 1 + is_signed], LLVMTypeOf(a), VALS(a, count));
 }
 
 static Val int_apply(Gen *g, const Op *op, Elem working, Val a, Val b) {

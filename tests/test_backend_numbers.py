@@ -216,7 +216,7 @@ def test_error_bounds(tilec, tmp_path, elem):
             wide = x.astype(np.longdouble)
             exact = wide / y if name == "div" else REFERENCES.get(name, getattr(np, name, None))(wide)
             rounded = exact.astype(kind)
-            error = abs(got - exact) / np.spacing(np.minimum(abs(rounded), info.max / 2))
+            error = abs(got - exact) / np.spacing(np.minimum(abs(rounded), np.nextafter(info.max, kind(0))))
             flushed = (got == 0) & (abs(exact) < 1.001 * info.tiny) & (name in ["exp", "exp2", "sigmoid"])
             error = np.where((got == rounded) | np.isnan(got) & np.isnan(exact) | flushed, 0, error)
         fixed, growth = documented_bounds()[name, elem]
