@@ -208,15 +208,6 @@ static PyObject *transfer(PyObject *args, __typeof__(tilec_write) *function) {
 static PyObject *native_write(PyObject *Py_UNUSED(module), PyObject *args) { return transfer(args, tilec_write); }
 static PyObject *native_read(PyObject *Py_UNUSED(module), PyObject *args) { return transfer(args, tilec_read); }
 
-static PyObject *native_synchronize(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    tilec_device *device;
-    if (!device_unwrap(capsule, &device)) return NULL;
-    tilec_log *log = NULL;
-    tilec_status status;
-    UNLOCKED(status = tilec_synchronize(device, NULL, &log));
-    return none_if(succeeded(status, log));
-}
-
 /* ---- Calls: each takes a kernel, a place, the arguments and the named dimensions, and then its own ---- */
 
 static bool call_unwrap(Call *call, PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted) {
@@ -318,12 +309,23 @@ static PyObject *native_version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 
 #define METHOD(name, flags) {#name, (PyCFunction)(void (*)(void))native_##name, flags}
 static PyMethodDef methods[] = {
-    METHOD(version, METH_NOARGS),  METHOD(compile, METH_VARARGS),   METHOD(create, METH_VARARGS),
-    METHOD(statistics, METH_O),    METHOD(dense, METH_VARARGS),     METHOD(open, METH_VARARGS),
-    METHOD(place, METH_VARARGS),   METHOD(alloc, METH_VARARGS),     METHOD(free, METH_VARARGS),
-    METHOD(write, METH_VARARGS),   METHOD(read, METH_VARARGS),      METHOD(synchronize, METH_O),
-    METHOD(launch, METH_FASTCALL), METHOD(warm, METH_FASTCALL),     METHOD(emit, METH_FASTCALL),
-    METHOD(infer, METH_FASTCALL),  METHOD(relaunch, METH_FASTCALL), {0},
+    METHOD(version, METH_NOARGS),
+    METHOD(compile, METH_VARARGS),
+    METHOD(create, METH_VARARGS),
+    METHOD(statistics, METH_O),
+    METHOD(dense, METH_VARARGS),
+    METHOD(open, METH_VARARGS),
+    METHOD(place, METH_VARARGS),
+    METHOD(alloc, METH_VARARGS),
+    METHOD(free, METH_VARARGS),
+    METHOD(write, METH_VARARGS),
+    METHOD(read, METH_VARARGS),
+    METHOD(launch, METH_FASTCALL),
+    METHOD(warm, METH_FASTCALL),
+    METHOD(emit, METH_FASTCALL),
+    METHOD(infer, METH_FASTCALL),
+    METHOD(relaunch, METH_FASTCALL),
+    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tilec._native", .m_methods = methods};

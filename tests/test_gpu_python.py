@@ -111,4 +111,4 @@ def test_jax():
     x, y = jax.numpy.arange(6000.0).reshape(20, 300), jax.numpy.ones((20, 300))
     assert x.device.platform == "gpu"
     assert (kernels().axpy(2, x, y) == 2 * x + 1).all() and (y == 1).all()
-    assert (kernels().both(x)[1] == -x).all()
+    assert (jax.jit(lambda x: kernels().both(x.T + 1)[1] * 2)(x) == -2 * (x.T + 1)).all()

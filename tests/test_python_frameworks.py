@@ -74,13 +74,33 @@ def test_compile_sees_writes_scalars_and_dimensions(torch):
     torch.testing.assert_close(compiled(torch, function)[0](x, torch.ones(2, 4)), function(x, torch.ones(2, 4)))
 
 
-def test_jax_arrays_are_never_written():
+@pytest.fixture
+def jax():
     jax = pytest.importorskip("jax")
     with jax.default_device(jax.devices("cpu")[0]):
-        x, y = jax.numpy.arange(6.0).reshape(2, 3), jax.numpy.ones((2, 3))
-        assert (kernels().axpy(2, x, y) == 2 * x + 1).all()
-        assert (y == 1).all()
-        doubled, negated = kernels().both(x.T)
-        assert (doubled == 2 * x.T).all() and (negated == -x.T).all()
-        with pytest.raises(TypeError, match="outside jax.jit"):
-            jax.jit(lambda x: kernels().both(x))(x)
+        yield jax
+
+
+@pytest.mark.parametrize("host", ["eval", "sim"])
+def test_jax_arrays_are_never_written(jax, host):
+    x, y = jax.numpy.arange(6.0).reshape(2, 3), jax.numpy.ones((2, 3))
+    axpy = kernels(host=host).axpy
+    assert (axpy(2, x, y) == 2 * x + 1).all() and (axpy(3, y, y) == 4).all()
+    assert (y == 1).all()
+    assert axpy.name in axpy.emit("hir", 2, x, y)
+
+
+def test_jax_transformations(jax):
+    both, prefix = kernels().both, kernels().prefix
+    x = jax.numpy.arange(24.0).reshape(2, 3, 4)
+    doubled, negated = jax.jit(jax.vmap(lambda x: both(x.T + 1)))(x)
+    assert (doubled == 2 * (x.mT + 1)).all() and (negated == -(x.mT + 1)).all()
+    assert jax.jit(lambda x: prefix(x, 2, L=3))(x[1, 0]).tolist() == [12, 13, 0]
+    with pytest.raises(TypeError, match="`count` cannot be traced"):
+        jax.jit(lambda x, count: prefix(x, count, L=3))(x[0, 0], 2)
+
+
+def test_jax_hears_of_a_failed_launch(jax):
+    racing = tilec.loads("kernel k(x: f32[N], out y: f32[1]) { parallel n in range(N) { y[0] = x[n] } }").k
+    with pytest.raises(Exception, match="tilec: .*race"):
+        racing(jax.numpy.arange(4.0)).block_until_ready()

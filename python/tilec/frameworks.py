@@ -1,6 +1,7 @@
 """What differs between NumPy, PyTorch, CuPy and JAX. None is imported until one of its arrays is seen."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,7 +21,6 @@ class View(NamedTuple):
 
 class Framework:
     module_name = type_name = ""
-    immutable = False  # then a kernel writes to copies, and finishes before it returns
     exchanges = False  # whether its arrays offer DLPack's C exchange API
 
     def __init__(self) -> None:
@@ -50,6 +50,10 @@ def element_strides(array: Any) -> tuple[int, ...]:
     if any(stride % array.itemsize for stride in array.strides):
         raise ValueError(f"its strides {array.strides} are not whole elements")
     return tuple(stride // array.itemsize for stride in array.strides)
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def numpy_dtype(name: str) -> Any:
@@ -136,23 +140,15 @@ class CuPy(Framework):
 
 
 class Jax(Framework):
-    """JAX shows its streams only to compiled programs, so a launch waits for its inputs and for its own end."""
+    """XLA owns the streams and the buffers, so launches go through jax_op.py. This serves `warm` and `emit`."""
 
     module_name, type_name = "jax", "Array"
-    immutable = True
 
     def ordinal(self, array: Any) -> int:
-        if isinstance(array, self.module.core.Tracer):
-            raise TypeError("a tilec kernel takes concrete JAX arrays; call it outside jax.jit, vmap and grad")
-        if len(array.devices()) != 1:
-            raise ValueError("a JAX array must lie on one device")
         return HOST if array.device.platform == "cpu" else array.device.local_hardware_id
 
     def view(self, array: Any) -> View:
-        strides, step = [0] * array.ndim, 1
-        for axis in reversed(array.format.layout.major_to_minor):
-            strides[axis], step = step, step * array.shape[axis]
-        return View(array.block_until_ready().unsafe_buffer_pointer(), array.dtype.name, array.shape, tuple(strides))
+        return View(array.unsafe_buffer_pointer(), array.dtype.name, array.shape, row_major(array.shape))
 
     def allocate(self, like: Any, shape: tuple[int, ...], dtype: str, zeroed: bool) -> Any:
         return self.module.numpy.zeros(shape, numpy_dtype(dtype), device=like.device)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
-from .frameworks import framework_of
+from .frameworks import Framework, Jax, framework_of
 from .places import Args, Dims, Place, find_place
 from .signature import Parameter
 
@@ -52,9 +52,8 @@ class Kernel:
         self._written = tuple(i for i, p in enumerate(self.parameters) if p.access != "in")
         self.digest = hashlib.sha256(repr((source.text, source.path, name, options)).encode()).hexdigest()[:16]
         BY_DIGEST[self.digest] = self
-        self._recent: Place | None = (
-            None  # where the next call is tried first: finding out takes half as long as a launch
-        )
+        # Where the next call is tried first, since finding out takes half as long as a launch.
+        self._recent: Place | None = None
         self.outputs = functools.lru_cache(maxsize=1024)(self._plan_outputs)
 
     def __repr__(self) -> str:
@@ -77,8 +76,13 @@ class Kernel:
 
     def launch(self, args: Args, dims: Dims) -> Args:
         """A call with a value or None for every parameter. Gives the arguments, with allocated outputs in place."""
-        place, args = self._complete(args, dims)
-        place.launch(self.handle, self.parameters, args, dims)
+        framework, first = self._first_array(args)
+        if isinstance(framework, Jax):
+            from .jax_op import call_xla
+
+            return call_xla(self, framework, args, dims)
+        place, args = self._complete(framework, first, args, dims)
+        place.launch(self.handle, self.parameters, place.convert(self.parameters, args), dims, place.stream())
         self._recent = place if place.exchanges else None
         return args
 
@@ -121,23 +125,19 @@ class Kernel:
                 raise TypeError(f"{self!r} has no parameter or dimension `{name}`")
         return tuple(values), dims or None
 
-    def _complete(self, args: Args, dims: Dims) -> tuple[Place, Args]:
-        """Finds where the call runs, which is where its first array is, and allocates the outputs that it lacks."""
-        first = self._first_array(args)
-        framework = framework_of(args[first], self.parameters[first])
-        place = find_place(framework, framework.ordinal(args[first]), self.options.host, self.options.target)
-        if framework.immutable:
-            args = tuple(x.copy() if i in self._written and x is not None else x for i, x in enumerate(args))
-        for value in args:
-            if value is None:
-                return place, self._allocate(place, args[first], args, dims)
-        return place, args
-
-    def _first_array(self, args: Args) -> int:
+    def _first_array(self, args: Args) -> tuple[Framework, Any]:
         for position in self._tensors:
             if args[position] is not None:
-                return position
+                return framework_of(args[position], self.parameters[position]), args[position]
         raise TypeError(f"{self!r} needs at least one array, to know where to run")
+
+    def _complete(self, framework: Framework, first: Any, args: Args, dims: Dims) -> tuple[Place, Args]:
+        """Finds where the call runs, which is where its first array is, and allocates the outputs that it lacks."""
+        place = find_place(framework, framework.ordinal(first), self.options.host, self.options.target)
+        for value in args:
+            if value is None:
+                return place, self._allocate(place, first, args, dims)
+        return place, args
 
     def _allocate(self, place: Place, like: Any, args: Args, dims: Dims) -> Args:
         for position in self._required:
@@ -167,5 +167,5 @@ class Kernel:
 
     def _request(self, args: Args, named: dict[str, Any]) -> tuple[object, object, Args, Dims]:
         args, dims = self._bind(args, named)
-        place, args = self._complete(args, dims)
+        place, args = self._complete(*self._first_array(args), args, dims)
         return self.handle, place.handle, place.convert(self.parameters, args), dims

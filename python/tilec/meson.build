@@ -12,12 +12,14 @@ foreach name : [
   '_native.pyi',
   'errors.py',
   'frameworks.py',
+  'jax_op.py',
   'kernel.py',
   'places.py',
   'program.py',
   'py.typed',
   'signature.py',
   'torch_op.py',
+  'xla.py',
 ]
   package += import('fs').copyfile(name, kwargs: installed)
 endforeach

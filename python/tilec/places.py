@@ -36,6 +36,18 @@ class Description(NamedTuple):
         return range(self.address + low, self.address + high + size)
 
 
+def dlpack_type(parameter: Parameter, dtype: str) -> tuple[int, int, int]:
+    if dtype not in DLPACK_TYPES:
+        packing = ", two to a byte in a uint8 array" * parameter.packed
+        raise TypeError(f"`{parameter.name}` must be {parameter.type}{packing}, not {dtype}")
+    return DLPACK_TYPES[dtype]
+
+
+def infer_from_shapes(kernel: object, args: Args, dims: Dims) -> tuple[int, ...]:
+    """A kernel's dimensions, from descriptions of arrays that need not exist yet."""
+    return _native.infer(kernel, _native.place(open_device("eval", 0, None), HOST, None, None), args, dims)
+
+
 class Place:
     def __init__(self, framework: Framework, ordinal: int, kind: str, target: str | None) -> None:
         self.framework, self.ordinal = framework, ordinal
@@ -65,22 +77,18 @@ class Place:
             raise ValueError(f"`{parameter.name}` cannot be passed: {error}") from None
         if parameter.access != "in" and not view.writable:
             raise ValueError(f"`{parameter.name}` is written, and the array is read-only")
-        if view.dtype not in DLPACK_TYPES:
-            packing = ", two to a byte in a uint8 array" * parameter.packed
-            raise TypeError(f"`{parameter.name}` must be {parameter.type}{packing}, not {view.dtype}")
-        return Description(view.address, DLPACK_TYPES[view.dtype], view.shape, view.strides)
+        return Description(view.address, dlpack_type(parameter, view.dtype), view.shape, view.strides)
 
-    def launch(self, kernel: object, parameters: Parameters, args: Args, dims: Dims) -> None:
-        _native.launch(kernel, self.handle, self.convert(parameters, args), dims, self.stream())
-        if self.framework.immutable:
-            _native.synchronize(self.device)
+    def launch(self, kernel: object, parameters: Parameters, args: Args, dims: Dims, stream: int) -> None:
+        """Takes converted arguments."""
+        _native.launch(kernel, self.handle, args, dims, stream)
 
 
 class Simulator(Place):
     """The simulator has its own memory. Arrays keep their strides, alignment and overlaps on the way there."""
 
-    def launch(self, kernel: object, parameters: Parameters, args: Args, dims: Dims) -> None:
-        staged = list(self.convert(parameters, args))
+    def launch(self, kernel: object, parameters: Parameters, args: Args, dims: Dims, stream: int) -> None:
+        staged = list(args)
         spans = {i: arg.span() for i, arg in enumerate(staged) if parameters[i].shape and all(arg.shape)}
         blocks: list[int] = []
         shifts: dict[int, int] = {}
@@ -92,7 +100,7 @@ class Simulator(Place):
                 shifts |= {i: start - region.start for i, span in spans.items() if span.start in region}
             for i, shift in shifts.items():
                 staged[i] = staged[i]._replace(address=staged[i].address + shift)
-            _native.launch(kernel, self.handle, tuple(staged), dims, 0)
+            _native.launch(kernel, self.handle, tuple(staged), dims, stream)
             for i, span in spans.items():
                 if parameters[i].access != "in":
                     _native.read(self.device, span.start, span.start + shifts[i], len(span))

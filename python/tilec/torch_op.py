@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 
-from . import _native
-from .frameworks import HOST
 from .kernel import BY_DIGEST, Kernel
-from .places import Args, Description, Dims, open_device
-from .signature import DLPACK_TYPES, Parameter
+from .places import Args, Description, Dims, dlpack_type, infer_from_shapes
+from .signature import Parameter
 
 
 def call_traced(kernel: Kernel, args: Args, dims: Dims) -> Args:
@@ -98,12 +96,11 @@ class Operator:
             texts = parameter.shape if len(parameter.shape) == value.dim() else [""] * value.dim()
             shape = tuple(map(value_of, value.shape, texts))
             strides = tuple(value_of(stride, "") for stride in value.stride())
-            return Description(0, DLPACK_TYPES[str(value.dtype).removeprefix("torch.")], shape, strides)
+            return Description(0, dlpack_type(parameter, str(value.dtype).removeprefix("torch.")), shape, strides)
 
         described = tuple(map(describe, self.kernel.parameters, args))
         sizes = {name: value_of(length, name) for name, length in dims.items()}
-        nowhere = _native.place(open_device("eval", 0, None), HOST, None, None)
-        return _native.infer(self.kernel.handle, nowhere, described, sizes)
+        return infer_from_shapes(self.kernel.handle, described, sizes)
 
 
 def pack(tensors: list[torch.Tensor]) -> Any:
