@@ -59,3 +59,27 @@ def run(ptx, *params, grid=1, block=32, cluster=0, shared=0, seed=0, checked=Tru
             raise SimError(result.returncode, result.stderr)
         for path, array in arrays.items():
             array[...] = np.frombuffer(path.read_bytes(), array.dtype).reshape(array.shape)
+
+
+def kernel(body, pointers=0, maps=0, target="sm_90a"):
+    """Wraps instructions in an entry. Line n of `body` is line n of test.tile.
+
+    The parameters are in %p0 and on, pointers first. %t is the thread's index, %s the start of dynamic shared memory,
+    and %r<200>, %x<16> and %q<8> are free 32-bit, 64-bit and predicate registers.
+    """
+    params = [f".param .u64 p{i}" for i in range(pointers)]
+    params += [f".param .align 128 .b8 p{i}[128]" for i in range(pointers, pointers + maps)]
+    loads = [f"ld.param.u64 %p{i}, [p{i}];" for i in range(pointers)]
+    loads += [f"cvta.param.u64 %p{i}, p{i};" for i in range(pointers, pointers + maps)]
+    lines = "\n".join(f".loc 1 {n} 0\n{line}" for n, line in enumerate(body.split("\n"), 1))
+    return f""".version 8.8
+        .target {target}
+        .address_size 64
+        .extern .shared .align 1024 .b8 memory[];
+        .visible .entry test({", ".join(params)}) {{
+        .reg .b32 %t, %s, %r<200>; .reg .b64 %p<8>, %x<16>; .reg .pred %q<8>;
+        mov.u32 %t, %tid.x; mov.u32 %s, memory; {" ".join(loads)}
+        {lines}
+        }}
+        .file 1 "test.tile"
+        """

@@ -94,12 +94,12 @@ static inline float larger(float a, float b, bool propagate_nan) {
     }
 
 ALSO_FOR("avx2")
-F32(add_f32, a + b) ALSO_FOR("avx2") F32(sub_f32, a - b) ALSO_FOR("avx2") F32(mul_f32, a *b) ALSO_FOR("fma")
-    F32(fused_f32, fmaf(a, b, c)) F32(divide_f32, a / b) F32(rcp_f32, 1 / a) F32(neg_f32, -a)
-        F32(absolute_f32, fabsf(a)) F32(minimum_f32, -larger(-a, -b, flag)) F32(maximum_f32, larger(a, b, flag))
-            F32(ex2_f32, exp2f(a))
+F32(add_f32, a + b)
+ALSO_FOR("avx2") F32(sub_f32, a - b) ALSO_FOR("avx2") F32(mul_f32, a *b) ALSO_FOR("fma") F32(fused_f32, fmaf(a, b, c))
+    F32(divide_f32, a / b) F32(rcp_f32, 1 / a) F32(neg_f32, -a) F32(absolute_f32, fabsf(a))
+        F32(minimum_f32, -larger(-a, -b, flag)) F32(maximum_f32, larger(a, b, flag)) F32(ex2_f32, exp2f(a))
 
-                static double source(const Warp *w, const Instr *in, const SimOperand *op, int lane, int part) {
+            static double source(const Warp *w, const Instr *in, const SimOperand *op, int lane, int part) {
     SimType type = sim_types[in->type].element;
     double value = sim_number(type, value_of(w, op, lane) >> part * sim_types[type].bits);
     return in->ftz ? sim_flush(type, value) : value;
@@ -131,7 +131,8 @@ static void decode_float(Decoder *d) {
     const Forms *forms = in->compute;
     bool is_extreme = forms->general == minimum || forms->general == maximum;
     in->type = sim_take_type(d);
-    in->round = MAX(sim_take(d, "rn|rz|rm|rp") - 1, 0);
+    int round = sim_take(d, "rn|rz|rm|rp");
+    in->round = MAX(round - 1, 0);
     in->ftz = sim_take(d, "ftz");
     in->saturate = sim_take(d, "sat");
     in->relu = sim_take(d, "relu");

@@ -61,8 +61,10 @@ static void run_wide(Warp *w, const Instr *in) {
     x.is_signed = type->kind == KIND_SIGNED;
     for (int part = 0; part < type->count; part++) {
         if (part) memcpy(low_half, x.out, sizeof low_half);
-        for (int k = 1; k < in->args; k++)
-            sim_widen(w, &in->op[k], k == 3 && in->type_c ? in->type_c : type->element, 16 * part, x.source[k - 1]);
+        for (int k = 1; k < in->args; k++) {
+            SimType own = k == 2 ? in->type_b : k == 3 ? in->type_c : T_NONE;
+            sim_widen(w, &in->op[k], own ? own : type->element, 16 * part, x.source[k - 1]);
+        }
         forms->wide(&x, in);
         if (in->relu)
             FOR_LANES (l) x.out[l] = MAX((int64_t)x.out[l], 0);
@@ -220,6 +222,11 @@ static void decode_widening(Decoder *d) {
     d->in->type_c = T_B64;
 }
 
+static void decode_shift(Decoder *d) {
+    decode_integer(d);
+    d->in->type_b = T_U32;
+}
+
 static void decode_moded(Decoder *d) {
     decode_integer(d);
     d->in->mode = sim_take(d, "clamp|wrap");
@@ -345,7 +352,7 @@ const SimOpcode sim_integer_opcodes[] = {
     PLAIN("not", not_wide, not_narrow, "ds"),
     PLAIN("cnot", cnot, NULL, "ds"),
     PLAIN("shl", shl_wide, shl_narrow, "dss"),
-    PLAIN("shr", shr_wide, NULL, "dss"),
+    FORMS("shr", decode_shift, shr_wide, NULL, "dss"),
     PLAIN("popc", popc, NULL, "ds"),
     PLAIN("clz", clz, NULL, "ds"),
     PLAIN("brev", brev, NULL, "ds"),
