@@ -3,6 +3,8 @@
 
 #include <llvm-c/DebugInfo.h>
 
+static void emit_ops(Gen *g, const Block *block);
+
 /* The words that carry `values` from `first` on through a phi. */
 static Vals values_pack(Gen *g, Values values, int first) {
     Vals words = {0};
@@ -39,13 +41,17 @@ static void emit_if(Gen *g, const Op *op) {
 static Vals emit_iterations(Gen *g, const Op *op, Vals state, int copies) {
     const Block *body = op->blocks[0];
     Val step = scalar_int(g, op->operands.at[2]);
+    Awaited *outer = g->awaited;
+    g->awaited = NULL;
     for (int i = 0; i < copies; i++) {
         Val index = state.at[state.count - 1];
         tile_define(g, body->args.at[0])->value = index;
         values_unpack(g, state.at, body->args, 1);
-        state = emit_yielding(g, body);
+        emit_ops(g, body);
+        state = values_pack(g, body->last->operands, 0);
         PUSH(g->arena, state, int_add(g, index, step));
     }
+    g->awaited = outer;
     return state;
 }
 
@@ -162,7 +168,7 @@ static void emit_op(Gen *g, const Op *op) {
     }
 }
 
-void emit_block(Gen *g, const Block *block) {
+static void emit_ops(Gen *g, const Block *block) {
     for (const Op *op = block->first; op; op = op->next) {
         if (op->span.line)
             LLVMSetCurrentDebugLocation2(g->builder, LLVMDIBuilderCreateDebugLocation(g->context, op->span.line,
@@ -170,4 +176,11 @@ void emit_block(Gen *g, const Block *block) {
         if (op->kind == OP_ROLE) op = emit_roles(g, op);
         else emit_op(g, op);
     }
+}
+
+void emit_block(Gen *g, const Block *block) {
+    Awaited *outer = g->awaited;
+    g->awaited = NULL;
+    emit_ops(g, block);
+    g->awaited = outer;
 }

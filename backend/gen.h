@@ -35,6 +35,13 @@ typedef struct {
     Val value;
 } Request;
 
+/* The result of an `await`, whose registers a later product may take over. */
+typedef struct Awaited {
+    const Value *tile;
+    Vals words;
+    struct Awaited *earlier;
+} Awaited;
+
 typedef struct {
     Arena *arena;
     const Module *tir;
@@ -47,8 +54,9 @@ typedef struct {
     Val function;
     Val thread, lane, cta_warp, shared_base;
     Role role;
-    Reg **tiles; /* by Value.id: this thread's registers, or the one element of a scalar */
-    bool *used;  /* by Value.id */
+    Awaited *awaited; /* in the current block, newest first */
+    Reg **tiles;      /* by Value.id: this thread's registers, or the one element of a scalar */
+    bool *used;       /* by Value.id */
     Map numbered, known_bits, positions;
     VEC(Request) requests;
 } Gen;

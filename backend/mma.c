@@ -139,6 +139,27 @@ static Val descriptor(Gen *g, const Operand *o, int mn, int k) {
     return ll_bitcast(g, ll_pair(g, int_offset(g, low, o->low), const_i32(g, o->high)), g->i64);
 }
 
+/* In an unrolled loop, `tile` may be that of the copy before, so the search ends where it is defined again. */
+static bool used_from(const Op *first, const Value *tile) {
+    for (const Op *op = first; op && op != tile->op; op = op_following(op, first->parent))
+        EACH (operand, op->operands)
+            if (*operand == tile) return true;
+    return false;
+}
+
+/* Gives a product that starts from nothing the registers of an earlier one that is finished with. Left to itself, ptxas
+ * takes fresh ones so as to start it sooner, and spills to make room. */
+static void reuse_registers(Gen *g, const Op *op, Vals *sums) {
+    for (Awaited **link = &g->awaited; *link; link = &(*link)->earlier) {
+        Vals words = (*link)->words;
+        if (words.count != sums->count || LLVMTypeOf(words.at[0]) != LLVMTypeOf(sums->at[0])) continue;
+        if (used_from(op, (*link)->tile)) continue;
+        memcpy(sums->at, words.at, words.count * sizeof(Val));
+        *link = (*link)->earlier;
+        return;
+    }
+}
+
 /* The whole group is one statement, so that LLVM can put nothing that touches its registers after the fence. */
 static void emit_wgmma(Gen *g, Product *p) {
     const Atom *atom = p->atom;
@@ -153,6 +174,7 @@ static void emit_wgmma(Gen *g, Product *p) {
     if (atom_operand_bits(atom) == 16) text_printf(&options, ", %d", b.mn_major);
     Vals sums = {0}, inputs = {0};
     EACH (at, p->pieces) vals_append(g, &sums, piece_words(g, p, *at, false));
+    if (!p->sum) reuse_registers(g, p->result->op, &sums);
     int words = sums.count / p->pieces.count;
     text_printf(&text, "wgmma.fence.sync.aligned;\n");
     for (int k = 0; k < p->depth; k += atom->k)
@@ -239,7 +261,12 @@ void emit_await(Gen *g, const Op *op) {
     EACH (tile, op->operands)
         vals_append(g, &words, regs_pack(g, tile_of(g, *tile), tile_count(&(*tile)->type), (*tile)->type.elem));
     ptx_update(g, NULL, words, NO_VALS, arena_printf(g->arena, "wgmma.wait_group.sync.aligned %d;", op->attrs.keep));
-    const Val *next = words.at;
-    EACH (tile, op->results)
-        next += regs_unpack(next, tile_define(g, *tile), tile_count(&(*tile)->type), (*tile)->type.elem);
+    Val *next = words.at;
+    EACH (tile, op->results) {
+        Awaited *awaited = NEW(g->arena, Awaited);
+        int taken = regs_unpack(next, tile_define(g, *tile), tile_count(&(*tile)->type), (*tile)->type.elem);
+        *awaited = (Awaited){*tile, {next, taken}, g->awaited};
+        g->awaited = awaited;
+        next += taken;
+    }
 }
