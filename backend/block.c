@@ -105,11 +105,6 @@ static void emit_turn(Gen *g, const Op *op) {
             op->kind == OP_TURN_WAIT ? "sync" : "arrive", op->attrs.warps * WARP_LANES);
 }
 
-/* Where there is nothing asynchronous to order, these are not needed. */
-static void emit_if_tma(Gen *g, const char *text) {
-    if (gen_has(g, CAP_TMA)) ptx_run(g, NULL, NO_VALS, "%s", text);
-}
-
 static void emit_op(Gen *g, const Op *op) {
     if (op_has(op, HIR_ONLY)) arena_bug(g->arena, "`%s` reached the backend", op_info[op->kind].name);
     switch (op->kind) {
@@ -139,11 +134,11 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_TEAM:
     case OP_WARP: emit_place(g, op); break;
     case OP_SYNC: team_sync(g, op->attrs.per_warp); break;
-    case OP_FENCE: emit_if_tma(g, "fence.proxy.async.shared::cta;"); break;
+    case OP_FENCE: ptx_run(g, NULL, NO_VALS, "fence.proxy.async.shared::cta;"); break;
     case OP_TURN_WAIT:
     case OP_TURN_PASS: emit_turn(g, op); break;
-    case OP_GRID_WAIT: emit_if_tma(g, "griddepcontrol.wait;"); break;
-    case OP_GRID_PASS: emit_if_tma(g, "griddepcontrol.launch_dependents;"); break;
+    case OP_GRID_WAIT: ptx_run(g, NULL, NO_VALS, "griddepcontrol.wait;"); break;
+    case OP_GRID_PASS: ptx_run(g, NULL, NO_VALS, "griddepcontrol.launch_dependents;"); break;
     case OP_SHARED_LOAD: emit_shared_load(g, op); break;
     case OP_SHARED_STORE: emit_shared_store(g, op); break;
     case OP_SHARED_GATHER: emit_shared_gather(g, op); break;

@@ -8,7 +8,7 @@
 typedef struct {
     int exponent_bits, fraction_bits;
     double most;
-    Capability needs;
+    unsigned needs;
     const char *encode, *decode; /* intrinsics: from two f32s, and to two f16s */
 } Minifloat;
 

@@ -154,7 +154,7 @@ static Reg bitcast_reg(Gen *g, Reg reg, Elem from, Elem to) {
     return (Reg){ll_bitcast(g, reg.value, reg_type(g, to)), reg.shift};
 }
 
-/* The ops that need no conversion; NULL for any other. */
+/* The ops that need no conversion. For any other, the value is NULL. */
 static Reg apply_in_place(Gen *g, const Op *op, int r) {
     Value *const *operands = op->operands.at;
     Elem elem = operands[0]->type.elem;

@@ -171,7 +171,8 @@ static inline Reg tile_at(const Gen *g, const Value *value, int r) {
 Val scalar_int(Gen *g, const Value *value);
 Val scalar_i32(Gen *g, const Value *value);
 Coords register_coords(const Layout *layout, int r);
-Val unit_digit(Gen *g, const Layout *layout, int mode);           /* this thread's, for a lane or warp mode */
+int mode_weight(const Layout *layout, int mode);        /* what a step of its digit adds to its unit's number */
+Val unit_digit(Gen *g, const Layout *layout, int mode); /* this thread's, for a lane or warp mode */
 Share share_make(Gen *g, const Type *type, const Layout *layout); /* without a layout, each thread has all of it */
 static inline Share share_of(Gen *g, const Type *type) { return share_make(g, type, type->layout); }
 bool share_outside(const Share *share, Coords coords);       /* whether that register is padding in every thread */

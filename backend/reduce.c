@@ -29,19 +29,12 @@ static Val identity(Gen *g, const Fold *f) {
     bool is_float = elem_is_float(f->working);
     if (fold_sums(f)) return reg_const(g, f->working, is_float ? (Number){.f = -0.0} : (Number){0}).value;
     Number far = {.f = f->op->kind == OP_REDUCE_MIN ? INFINITY : -INFINITY};
-    return reg_const(g, f->working, number_convert(far, ELEM_F64, f->working)).value;
+    Elem elem = f->op->operands.at[0]->type.elem; /* so that it survives scratch of that type */
+    return reg_const(g, f->working, number_convert(far, ELEM_F64, elem == ELEM_BOOL ? f->working : elem)).value;
 }
 
 static Val from_partner(Gen *g, Val value, int lane_bit) {
     return lane_shuffle(g, "llvm.nvvm.shfl.sync.bfly.i32", value, lane_bit);
-}
-
-/* How much of its unit's number a step of this mode's digit is. */
-static int mode_weight(const Layout *layout, int mode) {
-    int weight = 1;
-    for (int i = 0; i < mode; i++)
-        if (layout->modes[i].unit == layout->modes[mode].unit) weight *= layout->modes[i].size;
-    return weight;
 }
 
 /* The address of a cell of the op's scratch. Teams each have a stage. */

@@ -63,7 +63,7 @@ static bool matrix_rows(Gen *g, const Move *m, int r, int matrices, bool transpo
         Coords at = register_coords(layout, r + i);
         Coords expected = coords_add(coords_add(coords_add(first, steps[0], i % fill), steps[1], i / fill % 2),
                                      steps[2], i / fill / 2);
-        if (m->done[r + i] || memcmp(&at, &expected, sizeof at) || share_inside(g, m->share, at)) return false;
+        if (m->done[r + i] || memcmp(&at, &expected, sizeof at) != 0 || share_inside(g, m->share, at)) return false;
     }
     *rows = (Layout){0};
     if (transposed && !add_lane_bit(rows, steps[0])) return false;

@@ -18,11 +18,16 @@ Coords register_coords(const Layout *layout, int r) {
     return coords;
 }
 
-Val unit_digit(Gen *g, const Layout *layout, int mode) {
-    Mode m = layout->modes[mode];
+int mode_weight(const Layout *layout, int mode) {
     int weight = 1;
     for (int i = 0; i < mode; i++)
-        if (layout->modes[i].unit == m.unit) weight *= layout->modes[i].size;
+        if (layout->modes[i].unit == layout->modes[mode].unit) weight *= layout->modes[i].size;
+    return weight;
+}
+
+Val unit_digit(Gen *g, const Layout *layout, int mode) {
+    Mode m = layout->modes[mode];
+    int weight = mode_weight(layout, mode);
     bool lanes = m.unit == UNIT_LANE;
     Val rest = int_div(g, lanes ? g->lane : g->role.warp, const_i32(g, weight));
     return weight * m.size >= (lanes ? WARP_LANES : g->role.team_warps) ? rest : int_mod(g, rest, const_i32(g, m.size));

@@ -88,7 +88,7 @@ def test_fragments_move_as_matrices(tilec, axis):
 
 
 @pytest.mark.parametrize("warps", [1, 4, 6])
-@pytest.mark.parametrize("elem", ["i32", "f32", "f64"])
+@pytest.mark.parametrize("elem", ["i16", "f32", "f64"])
 def test_reductions_and_scans_in_any_layout(tilec, tmp_path, elem, warps):
     rng = random.Random(f"{elem}{warps}")
     kernel, expected = Kernel("sm_75", warps), {}
@@ -98,7 +98,7 @@ def test_reductions_and_scans_in_any_layout(tilec, tmp_path, elem, warps):
         layout, axis = random_layout(rng, shape, warps), rng.randrange(len(shape))
         if math.prod(m.size for m in layout) > 6144:
             continue
-        data = small_integers(case, shape, 1, 1000) * rng.choice([-1, 1])
+        data = small_integers(case, shape, 1, 300) * rng.choice([-1, 1])
         value = kernel.load(elem, data, layout)
         rest = shape[:axis] + shape[axis + 1 :]
         reduced = map_axes(layout, [None if i == axis else i - (i > axis) for i in range(len(shape))])
