@@ -21,7 +21,9 @@ void roles_start(Gen *g) {
     g->lane = int_mask(g, g->thread, WARP_LANES - 1);
     /* The shuffle shows ptxas that all lanes agree, so that what follows from the warp can use uniform registers. */
     g->cta_warp = int_bounded(g, lane_shuffle(g, "llvm.nvvm.shfl.sync.idx.i32", int_lshr(g, g->thread, 5), 0), warps);
-    int registers = MIN(THREAD_REGISTERS + 1, SM_REGISTERS / threads / MAX(1, g->kernel->ctas_per_sm) / 8 * 8);
+    /* ptxas starts a kernel that hands registers over with all that fit. Each quarter of an SM holds whole warps. */
+    int resident = (int)round_up(warps * MAX(1, g->kernel->ctas_per_sm), 4) * WARP_LANES;
+    int registers = MIN(THREAD_REGISTERS + 1, SM_REGISTERS / resident / 8 * 8);
     g->role = (Role){0, warps, warps, .registers = registers, .team = const_i32(g, 0), .warp = g->cta_warp};
 }
 
