@@ -102,3 +102,11 @@ def test_indexing_and_broadcasting_agree_with_numpy(evaluate, expression, refere
         parallel m in tiles(6, size = 4) {{ y[m, :] = {expression} }}
     }}"""
     np.testing.assert_array_equal(evaluate(source, x=x, p=p), np.broadcast_to(expected, (6, expected.shape[1])))
+
+
+def test_floats_floor_as_in_python(evaluate):
+    source = """kernel k(x: f32[N], out y: f32[N, 4]) { parallel n in tiles(N) {
+        y[n, 0], y[n, 1], y[n, 2], y[n, 3] = x[n] // 2, x[n] % -2, x[n] % 0, -7.5 % 2
+    } }"""
+    x = np.array([-7.5, -0.25, 3, 7.5], np.float32)
+    assert evaluate(source, x=x).tolist() == [[value // 2, value % -2, 0, 0.5] for value in x.tolist()]
