@@ -72,7 +72,7 @@ def test_mma_sync(m, k, inputs, result):
 
 
 def staged(matrix, mn_major, width, start):
-    """Plans the TMA panels of an operand [mn, k]. Gives its map, the panels' (offset, x), and its descriptor by step."""
+    """Plans the TMA panels of an operand [mn, k]. Gives its map, each panel's (offset, x) and descriptor(step)."""
     stored = np.ascontiguousarray(matrix.T if mn_major else matrix)
     rows, panel = len(stored), width // stored.itemsize
     panels = [(start + i * rows * width, i * panel) for i in range(stored.shape[1] // panel)]

@@ -153,11 +153,12 @@ CASES["cluster"] = Case(
     {"grid": 2, "cluster": 2},
 )
 
+MULTICAST = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
 CASES["multicast"] = Case(
     f"""setp.eq.u32 %q0, %t, 0; @%q0 mbarrier.init.shared.b64 [%s+4096], 1; {CLUSTER_BARRIER}
     @%q0 mbarrier.arrive.expect_tx.shared.b64 _, [%s+4096], 2048;
     mov.u32 %r1, %cluster_ctarank; mad.lo.u32 %r2, %r1, 1024, %s; shl.b32 %r3, %r1, 3;
-    @%q0 cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%r2], [%p2, {{0, %r3}}], [%s+4096], 3;
+    @%q0 {MULTICAST} [%r2], [%p2, {{0, %r3}}], [%s+4096], 3;
     {WAIT("%s+4096", 0)}
     mad.lo.u32 %r0, %t, 32, %s; ld.shared.u32 %r9, [%r0]; {OUTPUT}""",
     8 * np.arange(64),
@@ -168,11 +169,12 @@ CASES["multicast"] = Case(
 # With every input 1.0, a product over 16 gives 16.0.
 FILL = "mad.lo.u32 %r0, %t, 16, %s; mov.b32 %r1, 0x3C003C00; st.shared.v4.b32 [%r0], {%r1, %r1, %r1, %r1};"
 DESCRIPTOR = 1024 >> 4 | 128 >> 4 << 16 | 256 >> 4 << 32
+WGMMA = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16"
 CASES["wgmma"] = Case(
     f"""{FILL} bar.sync 0;
     fence.proxy.async; ld.shared.b32 %r2, [%s];
     wgmma.fence.sync.aligned;
-    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r4, %r5, %r6, %r7}}, {{%r2, %r2, %r2, %r2}}, {DESCRIPTOR}, 0, 1, 1, 0;
+    {WGMMA} {{%r4, %r5, %r6, %r7}}, {{%r2, %r2, %r2, %r2}}, {DESCRIPTOR}, 0, 1, 1, 0;
     wgmma.commit_group.sync.aligned; mov.b32 %r8, %r4;
     wgmma.wait_group.sync.aligned 0;
     cvt.rzi.u32.f32 %r9, %r8;
@@ -207,7 +209,7 @@ TENSOR_DESCRIPTOR = DESCRIPTOR | 1 << 46
 CASES["tcgen05"] = Case(
     f"""{FILL} st.shared.v4.b32 [%r0+2048], {{%r1, %r1, %r1, %r1}}; fence.proxy.async;
     setp.eq.u32 %q0, %t, 0; setp.lt.u32 %q1, %t, 32; @%q0 mbarrier.init.shared.b64 [%s+4096], 1;
-    @%q1 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%s+4104], 32; bar.sync 0; ld.shared.u32 %r2, [%s+4104];
+    @%q1 tcgen05.alloc.cta_group::1.sync.aligned.b32 [%s+4104], 32; bar.sync 0; ld.shared.u32 %r2, [%s+4104];
     @%q0 tcgen05.mma.cta_group::1.kind::f16 [%r2], {TENSOR_DESCRIPTOR}, {TENSOR_DESCRIPTOR}, 0x08020010, 0;
     @%q0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%s+4096];
     {WAIT("%s+4096", 0)} {AFTER} and.b32 %r3, %t, 96; mad.lo.u32 %r3, %r3, 65536, %r2;
