@@ -234,6 +234,7 @@ FLOAT_CASES = {
     "sub.f32 %d32, %a32, %b32": lambda a, b: a - b,
     "mul.ftz.f32 %d32, %a32, %b32": lambda a, b: flush(flush(a) * flush(b)),
     "add.sat.f32 %d32, %a32, %b32": lambda a, b: unsigned_zero(np.clip(np.nan_to_num(a + b), 0, 1)),
+    "sub.rn.f32.f16 %d32, %a16, %b32": lambda a, b: a.view("f2")[::2].astype("f4") - b,
     "div.rn.f32 %d32, %a32, %b32": lambda a, b: a / b,
     "sqrt.rn.f32 %d32, %a32": lambda a, b: np.sqrt(a),
     "max.f32 %d32, %a32, %b32": lambda a, b: np.where(np.isnan(a) | (b > a), b, a),

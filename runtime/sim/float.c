@@ -95,12 +95,15 @@ static inline float larger(float a, float b, bool propagate_nan) {
 
 ALSO_FOR("avx2")
 F32(add_f32, a + b)
-ALSO_FOR("avx2") F32(sub_f32, a - b) ALSO_FOR("avx2") F32(mul_f32, a *b) ALSO_FOR("fma") F32(fused_f32, fmaf(a, b, c))
+ALSO_FOR("avx2")
+F32(sub_f32, a - b) ALSO_FOR("avx2") F32(mul_f32, a *b) ALSO_FOR("fma") F32(fused_f32, fmaf(a, b, c))
     F32(divide_f32, a / b) F32(rcp_f32, 1 / a) F32(neg_f32, -a) F32(absolute_f32, fabsf(a))
         F32(minimum_f32, -larger(-a, -b, flag)) F32(maximum_f32, larger(a, b, flag)) F32(ex2_f32, exp2f(a))
 
-            static double source(const Warp *w, const Instr *in, const SimOperand *op, int lane, int part) {
-    SimType type = sim_types[in->type].element;
+    /* With mixed precision, every source but the last has the type in->type_a. */
+    static double source(const Warp *w, const Instr *in, const SimOperand *op, int lane, int part) {
+    bool is_narrow = in->type_a && op != arg(in, in->args - 1);
+    SimType type = is_narrow ? in->type_a : sim_types[in->type].element;
     double value = sim_number(type, value_of(w, op, lane) >> part * sim_types[type].bits);
     return in->ftz ? sim_flush(type, value) : value;
 }
@@ -131,6 +134,8 @@ static void decode_float(Decoder *d) {
     const Forms *forms = in->compute;
     bool is_extreme = forms->general == minimum || forms->general == maximum;
     in->type = sim_take_type(d);
+    if (in->type == T_F32 && (forms->general == add || forms->general == sub || forms->general == fused))
+        in->type_a = (SimType[]){T_NONE, T_F16, T_BF16}[sim_take(d, "f16|bf16")];
     int round = sim_take(d, "rn|rz|rm|rp");
     in->round = MAX(round - 1, 0);
     in->ftz = sim_take(d, "ftz");
@@ -139,8 +144,8 @@ static void decode_float(Decoder *d) {
     in->flag = is_extreme && sim_take(d, "NaN");
     sim_require(d, sim_types[sim_types[in->type].element].bits >= 16 && in->type != T_TF32,
                 "it is not defined for that type");
-    bool plain =
-        in->type == T_F32 && in->round == ROUND_EVEN && !in->saturate && !in->relu && !(is_extreme && in->args == 4);
+    bool plain = in->type == T_F32 && !in->type_a && in->round == ROUND_EVEN && !in->saturate && !in->relu &&
+                 !(is_extreme && in->args == 4);
     in->run = plain && forms->f32 ? forms->f32 : run_general;
 }
 

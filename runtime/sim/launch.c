@@ -126,7 +126,8 @@ static uint32_t fixed_value(const Launch *launch, const Warp *w, const SimFixed 
 
 /* The registers per thread that ptxas gives a kernel which uses setmaxnreg: all that its launch bounds allow. */
 static int entry_registers(const Cluster *c) {
-    int64_t most = REGISTERS_PER_SM / (round_up(c->threads, 4 * LANES) * MAX(c->kernel->min_ctas, 1)) / 8 * 8;
+    int64_t most =
+        REGISTERS_PER_SM / (round_up((int64_t)c->warps_per_cta * MAX(c->kernel->min_ctas, 1), 4) * LANES) / 8 * 8;
     return (int)MIN(most, c->kernel->max_registers ? round_up(c->kernel->max_registers, 8) : 256);
 }
 

@@ -183,7 +183,7 @@ void ptx_instruction(PtxParser *p, PtxToken first) {
         ptx_error(p, "the simulator does not know `%s`: inline every function", in.spelling);
     Decoder d = {p->sim, p->kernel, &in};
     arguments(p, &d);
-    if (p->label_uses.count > uses_before && strncmp(in.spelling, "br", 2))
+    if (p->label_uses.count > uses_before && strncmp(in.spelling, "br", 2) != 0)
         undeclared(p, p->label_uses.at[uses_before].name);
     sim_decode(&d, &p->opcodes);
     PUSH(p->arena, p->kernel->code, in);

@@ -74,7 +74,7 @@ void sim_block(Warp *w, uint32_t lanes, const char *format, ...) {
     /* Warps at a closing barrier are usually victims, so a wait on an mbarrier takes the blame. */
     if (!stall->blamed || (stall->blamed->gather && !w->in->gather)) stall->blamed = w->in;
     if (!stall->first || stall->in != w->in || stall->last + 1 != w || !w->index || stall->lanes != lanes ||
-        strcmp(stall->reason, reason)) {
+        strcmp(stall->reason, reason) != 0) {
         end_stall_line(stall);
         *stall = (struct SimStall){stall->lines, w, w, w->in, stall->blamed, lanes, reason};
     }
