@@ -163,6 +163,7 @@ struct Op {
     Attrs attrs;
     Block *parent;
     Op *previous, *next;
+    int order; /* scratch for a pass that numbers the ops */
 };
 
 struct Block {

@@ -1,0 +1,78 @@
+/* Gives equivalent spellings one form. A product absorbs the sum that it joins and any factor on the way there:
+ *
+ *     %p = matmul %a, %b;  %q = mul %p, %f;  %s = add %acc, %q      becomes      %s = matmul %a, %b, %acc, %f
+ *
+ * Positions of extremes become two reductions, and slices of tiles that can be recomputed become smaller tiles. */
+#include "passes/lower.h"
+
+typedef struct {
+    Op *product;
+    Value *factors[4];
+    int count;
+} Term;
+
+static bool find_term(const Table *users, Value *value, Term *term) {
+    if (value->block || !only_user(users, value)) return false;
+    if (value->op->kind == OP_MATMUL) return (term->product = value->op)->operands.count == 2;
+    if (value->op->kind != OP_MUL || value->type.elem != ELEM_F32 || term->count == COUNT(term->factors)) return false;
+    for (int side = 0; side < 2; side++) {
+        term->factors[term->count++] = value->op->operands.at[!side];
+        if (find_term(users, value->op->operands.at[side], term)) return true;
+        term->count--;
+    }
+    return false;
+}
+
+static Value *absorb_sum(Lowering *l, const Table *users, const Op *add) {
+    for (int side = 1; side >= 0; side--) {
+        Term term = {0};
+        if (!find_term(users, add->operands.at[side], &term) || term.product->parent != add->parent) continue;
+        Value *sum = add->operands.at[!side], **in = term.product->operands.at;
+        /* Only a running sum takes a factor in: elsewhere the two would just trade places. */
+        if (term.count && !op_enclosing_loop(add)) continue;
+        Type type = op_result(add)->type;
+        Value *operands[] = {in[0], in[1], make_splat(l, sum, type), term.factors[0]};
+        for (int i = 1; i < term.count; i++) operands[3] = make(l, OP_MUL, operands[3], term.factors[i]);
+        l->b.span = term.product->span;
+        return build_value(&l->b, OP_MATMUL, type, (Values){operands, term.count ? 4 : 3}, &term.product->attrs);
+    }
+    return NULL;
+}
+
+static Value *first_extreme(Lowering *l, const Op *op) {
+    Value *tile = op->operands.at[0];
+    int axis = op->attrs.axis;
+    Type rest = type_without(tile->type, axis);
+    Value *best = make_value(l, op->kind == OP_ARGMAX ? OP_REDUCE_MAX : OP_REDUCE_MIN, rest, VALUES(tile), op->attrs);
+    Value *hit = make(l, OP_EQ, tile, make_view(l, best, tile->type, axes_inserting(tile->type.rank, axis)));
+    if (elem_is_float(tile->type.elem)) hit = make(l, OP_OR, hit, make(l, OP_ISNAN, tile, NULL));
+    Value *positions = make_along(l, make_iota(l, ELEM_I32, tile->type.lens[axis]), axis, tile->type);
+    Value *hits = make_splat(l, make_select(l, hit, positions, make_i32(l, INT32_MAX)), tile->type);
+    return make_cast(l, make_value(l, OP_REDUCE_MIN, type_with_elem(rest, ELEM_I32), VALUES(hits), op->attrs), ELEM_I64);
+}
+
+static Value *recompute_slice(Lowering *l, const Op *op) {
+    Value *piece = op->operands.at[0];
+    const Type *type = &op_result(op)->type;
+    for (int axis = 0; piece && axis < type->rank; axis++)
+        if (!len_equal(type->lens[axis], piece->type.lens[axis]))
+            piece = resample(l, piece, axis, make_int(l, op->attrs.axes.at[axis]), 1, type->lens[axis].size);
+    return piece;
+}
+
+static Value *expand(Lowering *l, Op *op) {
+    if (op->kind == OP_ARGMAX || op->kind == OP_ARGMIN) return first_extreme(l, op);
+    return op->kind == OP_SLICE ? recompute_slice(l, op) : NULL;
+}
+
+bool canonicalize(Lowering *l) {
+    Table users = find_users(l);
+    WALK (op, l->kernel->body) {
+        resolve_operands(l, op);
+        place_before(l, op);
+        Value *sum = op->kind == OP_ADD ? absorb_sum(l, &users, op) : NULL;
+        if (sum) replace(l, op_result(op), sum);
+    }
+    rewrite(l, expand);
+    return simplify(l);
+}

@@ -1,0 +1,229 @@
+/* Turns the `parallel` clauses into loops over work items, which the clusters of the grid take in turn.
+ *
+ * The last clauses whose bounds do not depend on one another form a box of items. Any clauses before them (groups) run
+ * as ordinary loops in every cluster, which carry the number of the cluster's first item in the next box:
+ *
+ *     for %group ... carrying %first:
+ *         for %item = %first to items in the box, step clusters:  coordinates of %item;  the body */
+#include "passes/lower.h"
+
+typedef struct {
+    Ops clauses;
+    int groups;       /* how many of them come before the box */
+    bool host_knows;  /* the number of items, which then fits in 32 bits */
+    Value **counts;   /* of each clause's steps, or of its clusters of steps */
+} Nest;
+
+int cluster_stride(const Lowering *l, const Loop *loop) {
+    int stride = 1;
+    for (int i = 0; i < loop->index; i++) stride *= l->schedule->loops[i].cluster;
+    return stride;
+}
+
+static int clause_cluster(const Lowering *l, const Op *clause) { return l->schedule->loops[clause->attrs.loop->index].cluster; }
+
+/* Numbers each op with the last clause that it depends on, counting from 1. */
+static int last_clause_used(const Op *op) {
+    int last = 0;
+    EACH (operand, op->operands) last = MAX(last, (*operand)->op->order);
+    return last;
+}
+
+static Nest find_nest(Lowering *l) {
+    Nest nest = {0};
+    WALK (op, l->kernel->body) {
+        op->order = last_clause_used(op);
+        if (op->blocks[0] && op->kind != OP_PARALLEL) op->order = nest.clauses.count; /* its blocks may use any */
+        if (op->kind != OP_PARALLEL) continue;
+        nest.groups = MAX(nest.groups, op->order);
+        PUSH(l->arena, nest.clauses, op);
+        op->order = nest.clauses.count;
+    }
+    nest.counts = NEW_ARRAY(l->arena, Value *, nest.clauses.count);
+    return nest;
+}
+
+/* Ops between the box's clauses go ahead of the box, or else into its body. */
+static void empty_box(const Nest *nest) {
+    Op *first = nest->clauses.at[nest->groups];
+    Block *body = nest->clauses.at[nest->clauses.count - 1]->blocks[0];
+    Op *body_start = body->first;
+    for (int i = nest->groups; i + 1 < nest->clauses.count; i++)
+        for (Op *op; (op = nest->clauses.at[i]->blocks[0]->first) != nest->clauses.at[i + 1];) {
+            if (op->order <= nest->groups) op_move(op, first->parent, first);
+            else op_move(op, body, body_start);
+        }
+}
+
+static const Expr *host_expr(Lowering *l, Value *value, int *fuel) {
+    static const ExprKind kinds[OP_COUNT] = {
+        [OP_ADD] = EXPR_ADD, [OP_SUB] = EXPR_SUB, [OP_MUL] = EXPR_MUL, [OP_FLOORDIV] = EXPR_DIV,
+        [OP_MOD] = EXPR_MOD, [OP_MIN] = EXPR_MIN, [OP_MAX] = EXPR_MAX,
+    };
+    if (value->block || value->type.elem != ELEM_I64 || --*fuel < 0) return NULL;
+    const Op *op = value->op;
+    if (op->kind == OP_CONST) return expr_const(l->arena, op->attrs.number.i);
+    if (op->kind == OP_DIM) return expr_dim(l->arena, op->attrs.dim->index);
+    const Expr *left = kinds[op->kind] ? host_expr(l, op->operands.at[0], fuel) : NULL;
+    const Expr *right = left ? host_expr(l, op->operands.at[1], fuel) : NULL;
+    return right ? expr_binary(l->arena, kinds[op->kind], left, right) : NULL;
+}
+
+static Value *divide(Lowering *l, OpKind kind, Value *a, Value *b) {
+    return make_value(l, kind, a->type, VALUES(a, b), (Attrs){.natural = true});
+}
+
+/* Tells the analysis of ranges what the launch has checked. */
+static Value *bounded(Lowering *l, const Nest *nest, Value *count) {
+    return nest->host_knows ? make_with(l, OP_MAX, make_with(l, OP_MIN, count, MAX_ITEMS), 0) : count;
+}
+
+static Value *count_items(Lowering *l, Nest *nest) {
+    const Expr *items = nest->groups ? NULL : expr_const(l->arena, 1);
+    for (int i = nest->groups; i < nest->clauses.count; i++) {
+        Value **in = nest->clauses.at[i]->operands.at;
+        Value *span = make(l, OP_SUB, make(l, OP_MAX, in[LOOP_HI], in[LOOP_LO]), in[LOOP_LO]);
+        span = make_with(l, OP_MAX, span, 0);
+        int64_t step = in[LOOP_STEP]->op->attrs.number.i * clause_cluster(l, nest->clauses.at[i]);
+        nest->counts[i] = make_with(l, OP_CDIV, span, step);
+        const Expr *length = items ? host_expr(l, span, &(int){64}) : NULL;
+        const Expr *count = length ? expr_binary(l->arena, EXPR_CDIV, length, expr_const(l->arena, step)) : NULL;
+        items = !count ? NULL : i == 0 ? count : expr_binary(l->arena, EXPR_MUL, items, count);
+    }
+    nest->host_knows = (l->kernel->items = items) != NULL;
+    Value *total = make_int(l, 1);
+    for (int i = nest->groups; i < nest->clauses.count; i++)
+        total = bounded(l, nest, make(l, OP_MUL, total, nest->counts[i] = bounded(l, nest, nest->counts[i])));
+    return total;
+}
+
+/* Within a band, the last clause but one moves fastest, so that the tiles in flight share operands both ways. */
+static void decode_band(Lowering *l, const Nest *nest, Value *item, Value **positions) {
+    int row = nest->clauses.count - 2, column = row + 1;
+    int band = MAX(1, l->schedule->band / clause_cluster(l, nest->clauses.at[row]));
+    Value *per_band = bounded(l, nest, make_with(l, OP_MUL, nest->counts[column], band));
+    Value *first = bounded(l, nest, make_with(l, OP_MUL, divide(l, OP_FLOORDIV, item, per_band), band));
+    Value *rest = divide(l, OP_MOD, item, per_band);
+    Value *height = make_with(l, OP_MIN, make(l, OP_SUB, nest->counts[row], first), band);
+    positions[row] = make(l, OP_ADD, first, divide(l, OP_MOD, rest, height));
+    positions[column] = divide(l, OP_FLOORDIV, rest, height);
+}
+
+static void decode(Lowering *l, const Nest *nest, Value *item, Value **positions) {
+    int last = nest->clauses.count - 1;
+    for (int i = last; i >= nest->groups; i--) {
+        bool banded = i == last && i > nest->groups && l->schedule->band > 1;
+        Value *count = banded ? bounded(l, nest, make(l, OP_MUL, nest->counts[i], nest->counts[i - 1])) : nest->counts[i];
+        i -= banded;
+        positions[i] = i == nest->groups ? item : divide(l, OP_MOD, item, count);
+        if (banded) decode_band(l, nest, positions[i], positions);
+        item = divide(l, OP_FLOORDIV, item, count);
+    }
+    if (l->schedule->order == ORDER_LONGEST)
+        positions[last] = make_with(l, OP_MAX, make(l, OP_SUB, make_with(l, OP_SUB, nest->counts[last], 1), positions[last]), 0);
+}
+
+/* Binds the clauses' variables, and gives whether this CTA's tiles exist. */
+static Value *bind_clauses(Lowering *l, const Nest *nest, Value *item) {
+    Value **positions = NEW_ARRAY(l->arena, Value *, nest->clauses.count), *exists = make_number(l, ELEM_BOOL, 1);
+    decode(l, nest, item, positions);
+    for (int i = nest->groups; i < nest->clauses.count; i++) {
+        const Op *clause = nest->clauses.at[i];
+        Value **in = clause->operands.at, *position = make(l, OP_MIN, positions[i], nest->counts[i]);
+        if (clause_cluster(l, clause) > 1) {
+            Value *rank = build_value(&l->b, OP_RANK, type_scalar(ELEM_I32), NO_VALUES, &(Attrs){.loop = clause->attrs.loop});
+            position = make(l, OP_ADD, make_with(l, OP_MUL, position, clause_cluster(l, clause)), make_cast(l, rank, ELEM_I64));
+        }
+        Value *start = make(l, OP_ADD, make(l, OP_MUL, position, in[LOOP_STEP]), in[LOOP_LO]);
+        if (clause_cluster(l, clause) > 1) exists = make(l, OP_AND, make(l, OP_LT, start, in[LOOP_HI]), exists);
+        replace(l, loop_index(clause), start);
+    }
+    return exists;
+}
+
+static void guard_writes(Lowering *l, Block *body, Value *exists) {
+    Ops writes = {0};
+    WALK (op, body)
+        if (op->kind == OP_STORE || op->kind == OP_ATOMIC_ADD) PUSH(l->arena, writes, op);
+    EACH (write, writes) {
+        Op *op = *write;
+        place_before(l, op);
+        int mask = op->attrs.param->rank + 1;
+        if (op->kind == OP_STORE) {
+            Block *guarded = make_if(l, exists)->blocks[0];
+            op_move(op, guarded, guarded->last);
+        } else if (op->operands.count > mask) {
+            op->operands.at[mask] = make(l, OP_AND, op->operands.at[mask], exists);
+        } else {
+            PUSH(l->arena, op->operands, exists);
+        }
+    }
+}
+
+static Value *is_odd(Lowering *l, Value *count) { return make_with(l, OP_NE, make_with(l, OP_AND, count, 1), 0); }
+
+/* With the longest items first, every other round runs backwards, so that each cluster gets a like share. */
+static Value *seat_in_round(Lowering *l, Value *round) {
+    Value *id = make_index(l, OP_CLUSTER_ID);
+    Value *mirrored = make(l, OP_SUB, make_with(l, OP_SUB, make_index(l, OP_CLUSTERS), 1), id);
+    return make_select(l, is_odd(l, round), make_with(l, OP_MAX, mirrored, 0), id);
+}
+
+/* `state` holds this cluster's first item and how many it has done, and is left with those after the box. */
+static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
+    Op *first = nest->clauses.at[nest->groups];
+    place_before(l, first);
+    Value *total = count_items(l, nest), *clusters = make_index(l, OP_CLUSTERS), *lo = make_cast(l, state[0], ELEM_I64);
+    bool snakes = l->schedule->order == ORDER_LONGEST && !nest->groups;
+    Value *hi = snakes ? make(l, OP_SUB, total, seat_in_round(l, divide(l, OP_FLOORDIV, total, clusters))) : total;
+    Op *loop = make_for(l, snakes ? make_int(l, 0) : make_with(l, OP_MAX, lo, 0), hi, clusters);
+    Value *ahead = make(l, OP_SUB, state[0], make_cast(l, divide(l, OP_MOD, total, clusters), ELEM_I32));
+    state[0] = make_select(l, make_with(l, OP_LT, ahead, 0), make(l, OP_ADD, ahead, make_cast(l, clusters, ELEM_I32)), ahead);
+
+    Value *done = loop_add_carry(l, loop, state[1]), *item = loop_index(loop);
+    state[1] = op_result(loop);
+    place_before(l, loop->blocks[0]->last);
+    *loop_yield(loop, 0) = make_with(l, OP_ADD, done, 1);
+    Value *exists = bind_clauses(l, nest, snakes ? make(l, OP_ADD, item, seat_in_round(l, done)) : item);
+    Block *body = loop->blocks[0];
+    if (team_count(l) > 1) {
+        Value *team = make_cast(l, make_index(l, OP_TEAM), ELEM_I32);
+        body = make_if(l, make(l, OP_EQ, make_with(l, OP_AND, done, 1), team))->blocks[0];
+    }
+    block_move_ops(nest->clauses.at[nest->clauses.count - 1]->blocks[0], body, body->last);
+    op_remove(first);
+    if (!value_is_number(exists, 1)) guard_writes(l, body, exists);
+}
+
+static void loop_over_groups(Lowering *l, Nest *nest, int clause, Value *state[2]) {
+    if (clause == nest->groups) return loop_over_box(l, nest, state);
+    Op *loop = nest->clauses.at[clause];
+    loop->kind = OP_FOR;
+    loop->attrs.loop = NULL;
+    for (int i = 0; i < 2; i++) state[i] = loop_add_carry(l, loop, state[i]);
+    loop_over_groups(l, nest, clause + 1, state);
+    for (int i = 0; i < 2; i++) {
+        *loop_yield(loop, i) = state[i];
+        state[i] = loop->results.at[i];
+    }
+}
+
+bool distribute(Lowering *l) {
+    Nest nest = find_nest(l);
+    if (!nest.clauses.count) return (l->kernel->items = expr_const(l->arena, 0)) != NULL; /* it writes nothing */
+    for (int i = 0; i < nest.clauses.count; i++) {
+        const Op *clause = nest.clauses.at[i];
+        l->kernel->cluster *= clause_cluster(l, clause);
+        if (i < nest.groups && clause_cluster(l, clause) > 1)
+            return refuse(l, clause->span, "`%s` cannot be spread over a cluster: later clauses depend on it", clause->attrs.loop->name);
+    }
+    if (l->kernel->cluster > 1 && !target_has(l->target, CAP_CLUSTER))
+        return refuse(l, (Span){0}, "%s has no clusters", l->target->name);
+    if (l->kernel->cluster > MAX_CLUSTER)
+        return refuse(l, (Span){0}, "a cluster of %d CTAs is past the limit of %d", l->kernel->cluster, MAX_CLUSTER);
+    empty_box(&nest);
+    place_before(l, nest.clauses.at[0]);
+    loop_over_groups(l, &nest, 0, (Value *[]){make_cast(l, make_index(l, OP_CLUSTER_ID), ELEM_I32), make_i32(l, 0)});
+    l->kernel->persistent = l->schedule->persistent || !l->kernel->items;
+    return simplify(l);
+}

@@ -1,0 +1,38 @@
+/* The passes, in order. */
+#include "passes/lower.h"
+
+typedef struct {
+    const char *name;
+    bool (*run)(Lowering *);
+} Pass;
+
+static const Pass passes[] = {
+    {"simplify", simplify},
+    {"canonicalize", canonicalize},
+    {"masks", mask_tails},           /* these two need the loops over whole tiles, which distribute takes apart */
+    {"products", legalize_products},
+    {"compact", compact_loads},      /* after products, whose strips make scales constant */
+    {"distribute", distribute},
+    {"hoist", hoist},                /* a load's ring is in the loop where it ends up */
+    {"roles", slice_roles},
+    {"layouts", infer_layouts},      /* each role has its own number of warps */
+    {"sink", sink},                  /* puts the reads of scales between a product and its await */
+    {"plan", plan_shared},
+    {"waits", place_waits},          /* a stage can be released late only if the ring has another */
+    {"narrow", narrow_integers},     /* last, since the analyses of indices follow only i64 */
+};
+
+const char *pass_name(int index) { return index < COUNT(passes) ? passes[index].name : NULL; }
+
+bool lower(Lowering *l, const Module *hir) {
+    specialize(l, hir);
+    for (const Pass *pass = passes; pass < passes + COUNT(passes); pass++) {
+        l->ranges = (Table){0};
+        l->axis_facts = (Map){0};
+        if (!pass->run(l)) return false;
+        const char *fault = l->request->verify ? module_verify(l->arena, l->module, false) : NULL;
+        if (fault) arena_bug(l->arena, "after %s: %s", pass->name, fault);
+        if (l->request->stop_after && !strcmp(l->request->stop_after, pass->name)) break;
+    }
+    return true;
+}

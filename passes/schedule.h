@@ -1,0 +1,51 @@
+/* A schedule: every choice that turns HIR into TIR, as plain data. Each field is a knob (knobs.c). */
+#pragma once
+
+#include "passes/passes.h"
+
+typedef enum {
+    MAINLOOP_PLAIN,       /* every warp loads and computes, in step */
+    MAINLOOP_COOPERATIVE, /* producer warps fill rings; the consumers share each tile */
+    MAINLOOP_PINGPONG,    /* two teams of consumers take work items in turn */
+} Mainloop;
+
+typedef enum { COPY_TMA, COPY_ASYNC, COPY_REGISTERS, COPY_DIRECT } CopyMethod; /* the fastest that may be tried */
+typedef enum { ORDER_FORWARD, ORDER_LONGEST } Order;
+typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit; /* the fastest family that may be tried */
+
+typedef struct {
+    int size;    /* of a tile */
+    int stages;  /* of the rings filled in this loop; 0 for as many as fit, up to Schedule.depth */
+    int cluster; /* CTAs that take neighbouring tiles of this clause */
+} LoopPlan;
+
+typedef struct {
+    int copy; /* a CopyMethod */
+    int pack; /* copy it to aligned rows first, in a launch of its own */
+} ParamPlan;
+
+typedef struct {
+    LoopPlan *loops;   /* by Loop.index */
+    ParamPlan *params; /* by Param.index */
+    int warps;         /* that share a tile */
+    int mainloop;      /* a Mainloop */
+    int mma;           /* an MmaLimit */
+    int swap;          /* compute each product transposed */
+    int split;         /* CTAs of a cluster that share a summing loop */
+    int overlap;       /* delay a loop's last product by one iteration */
+    int band;          /* tiles of the last clause but one that are visited together */
+    int order;         /* an Order */
+    int persistent;
+    int dependent;
+    int occupancy; /* CTAs that must fit on an SM */
+    int staging;   /* shared buffers for a store; 0 stores from registers */
+    int depth;     /* the most stages worth having */
+} Schedule;
+
+Schedule schedule_new(Arena *arena, const Module *hir); /* the trivial one, with tiles of size 1 */
+Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule);
+/* Sets the knobs that `pins` name; false, with diagnostics, if one is unknown or its value is not allowed. `pinned`, if
+ * given, gets a nonzero field for each. */
+bool schedule_pin(Compiler *c, const Module *hir, Pins pins, Schedule *schedule, Schedule *pinned);
+Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule); /* every knob that applies */
+bool loop_is_parallel(const Module *hir, const Loop *loop);
