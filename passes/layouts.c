@@ -4,7 +4,7 @@
  * the instructions. Assumes constant lengths and explicit masks; leaves asynchronous products pending. */
 #include "passes/layouts.h"
 
-enum { MAX_REMADE_DEPTH = 48, GUARDED_REGISTERS = 8 };
+enum { MAX_REMADE_DEPTH = 48, GUARDED_REGISTERS = 8, MAX_THREAD_ELEMENTS = 1024 };
 
 static Natural fixed(const Layout *layout) { return (Natural){layout, layout ? FIXED : FREE}; }
 
@@ -216,6 +216,10 @@ Value *in_layout(Inference *s, Value *value, const Layout *layout) {
     if (value->block) place_at_start(l, value->block);
     else if (value->op->blocks[0]) place_after(l, value->op);
     else place_before(l, value->op);
+    if (layout_count(layout, UNIT_REGISTER) > MAX_THREAD_ELEMENTS) {
+        refuse(l, l->b.span, "each thread would hold %d elements of this tile, and the limit is %d", layout_count(layout, UNIT_REGISTER), MAX_THREAD_ELEMENTS);
+        l->remedy = "use smaller tiles or more `warps`";
+    }
     Natural natural = natural_of(s, value);
     bool converts = natural.attachment == FIXED && natural.layout != layout && !value_op(value, OP_VIEW);
     Value *version = converts ? convert(s, in_layout(s, value, natural.layout), layout) : produce(s, value, layout);
@@ -300,8 +304,8 @@ static bool reuses_product_rows(const Block *block) {
     return false;
 }
 
-static void infer_team(Lowering *l, Block *block, int warps) {
-    Inference s = {l, warps, reuses_product_rows(block)};
+static void infer_team(Lowering *l, Block *block, int warps, int registers) {
+    Inference s = {l, warps, registers, reuses_product_rows(block)};
     for (int round = 0; round < 4; round++) find_naturals(&s, block, round >= 2);
     WALK (op, block) op->order = 1;
     infer_block(&s, block);
@@ -309,15 +313,15 @@ static void infer_team(Lowering *l, Block *block, int warps) {
     if (s.stores_async) make_op(l, OP_STORE_WAIT, NO_VALUES, (Attrs){.per_warp = true});
 }
 
-static void infer_roles(Lowering *l, Block *block, int warps) {
-    if (!block->last->previous || block->last->previous->kind != OP_ROLE) return infer_team(l, block, warps);
+static void infer_roles(Lowering *l, Block *block, int warps, int registers) {
+    if (!block->last->previous || block->last->previous->kind != OP_ROLE) return infer_team(l, block, warps, registers);
     EACH_OP (op, block)
-        if (op->kind == OP_ROLE) infer_roles(l, op->blocks[0], op->attrs.team_warps ? op->attrs.team_warps : op->attrs.warps);
+        if (op->kind == OP_ROLE) infer_roles(l, op->blocks[0], op->attrs.team_warps ? op->attrs.team_warps : op->attrs.warps, op->attrs.registers ? op->attrs.registers : registers);
 }
 
 bool infer_layouts(Lowering *l) {
     order_accesses(l);
-    infer_roles(l, l->kernel->body, l->kernel->warps);
+    infer_roles(l, l->kernel->body, l->kernel->warps, MIN(THREAD_REGISTERS, SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->kernel->ctas_per_sm)));
     if (l->refusal) return false;
     rewrite(l, NULL);
     remove_dead(l);

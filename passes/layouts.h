@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     Lowering *l;
     int warps;      /* of the team */
+    int registers;  /* that each of its threads may use */
     bool keep_rows; /* some product's rows are reduced or multiplied again, so each should stay within a warp */
     Table naturals, versions, operand_windows;
     bool stores_async;

@@ -2,7 +2,10 @@
  * An operand in a ring is used there if it can be; any other gets a buffer of its own, or stays in registers. */
 #include "passes/layouts.h"
 
-enum { ROOMY_REGISTERS = 96 }; /* a sum up to this size leaves room for a second of its kind */
+enum {
+    ROOMY_REGISTERS = 96,   /* a sum up to this size leaves room for a second of its kind */
+    WORKING_REGISTERS = 28, /* what ptxas wants beside an instruction's own */
+};
 
 typedef struct {
     const Atom *atom;
@@ -182,6 +185,11 @@ static Value *multiply(Inference *s, const Operand *operands, const Tiling *whol
     /* mma.sync takes a step at a time, so that few fragments are live at once. */
     int step = atom->family == FAMILY_SYNC ? atom->k : operands[0].depth;
     type.elem = atom->sum;
+    int needs = tiling->n * elem_bits(atom->sum) / 64 + WORKING_REGISTERS;
+    if (atom->family == FAMILY_WGMMA && needs > s->registers) {
+        refuse(s->l, s->l->b.span, "an instruction %d columns wide needs %d registers, and each thread has %d", tiling->n, needs, s->registers);
+        s->l->remedy = "use a narrower tile, fewer `warps` or a lower `occupancy`";
+    }
     for (int start = 0; start < operands[0].depth; start += step) {
         Value *in[3] = {[2] = sum};
         for (int side = 0; side < 2; side++) in[side] = operand_piece(s, &operands[side], whole, tiling, first[side], type.lens[side].size, start, step);

@@ -22,3 +22,5 @@ typedef struct {
 /* `hir` is left as it is. The result is right for any arguments that have the facts recorded in it. NULL, with
  * diagnostics, if no schedule fits. */
 Module *passes_run(Compiler *c, const Module *hir, const Request *request);
+/* The passes' names in order, for Request.stop_after; NULL past the last. */
+const char *pass_name(int index);

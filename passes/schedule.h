@@ -42,10 +42,10 @@ typedef struct {
     int depth;     /* the most stages worth having */
 } Schedule;
 
-Schedule schedule_new(Arena *arena, const Module *hir); /* the trivial one, with tiles of size 1 */
+Schedule schedule_new(Arena *arena, const Module *hir); /* all zero */
 Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule);
-/* Sets the knobs that `pins` name; false, with diagnostics, if one is unknown or its value is not allowed. `pinned`, if
- * given, gets a nonzero field for each. */
-bool schedule_pin(Compiler *c, const Module *hir, Pins pins, Schedule *schedule, Schedule *pinned);
+/* Sets the knobs that `pins` name, and the same fields of `pinned` to 1. False, with diagnostics, if one is unknown or
+ * its value is not allowed. */
+bool schedule_pin(Compiler *c, const Module *hir, Pins pins, Schedule *values, Schedule *pinned);
+void schedule_overlay(const Module *hir, Schedule *schedule, const Schedule *values, const Schedule *pinned);
 Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule); /* every knob that applies */
-bool loop_is_parallel(const Module *hir, const Loop *loop);

@@ -1,0 +1,203 @@
+/* Summarizes HIR for the cost model: how long each loop runs, and what is moved and computed inside it. */
+#include "passes/profile.h"
+
+#include <math.h>
+
+enum { GUESSED_SIZE = 4096, GUESSED_COUNT = 8, TYPICAL_TILE = 128 };
+
+typedef struct {
+    double typical;  /* a scalar's usual value; NAN if it comes from memory */
+    uint64_t varies; /* the loops that it depends on */
+    int access;      /* 1 + the access whose values it holds, converted or scaled at most */
+    bool plain;      /* and not even that */
+    bool from_product;
+} Fact;
+
+typedef struct {
+    Arena *arena;
+    Profile *profile;
+    Fact *facts;
+} Profiler;
+
+static uint64_t loop_bit(int index) { return index < 64 ? UINT64_C(1) << index : 0; }
+
+static Volume volume_of(const Type *type, double scale) {
+    Volume volume = {scale};
+    for (int axis = 0; axis < type->rank; axis++)
+        if (type->lens[axis].loop) volume.loops[volume.count++] = type->lens[axis].loop->index;
+        else volume.constant *= type->lens[axis].size;
+    return volume;
+}
+
+double volume_at(const Volume *volume, const Schedule *schedule) {
+    double elements = volume->constant;
+    for (int i = 0; i < volume->count; i++) elements *= schedule->loops[volume->loops[i]].size;
+    return elements;
+}
+
+double tensor_bytes(const Profile *profile, const Param *param) {
+    double bytes = elem_bits(param->elem) / 8.0;
+    for (int axis = 0; axis < param->rank; axis++) bytes *= (double)expr_eval(param->shape[axis], profile->dims);
+    return bytes;
+}
+
+static double typical_value(const Profiler *p, const Op *op) {
+    double a = op->operands.count ? p->facts[op->operands.at[0]->id].typical : 0;
+    double b = op->operands.count > 1 ? p->facts[op->operands.at[1]->id].typical : 0;
+    if (isnan(a) || isnan(b)) return NAN;
+    switch (op->kind) {
+    case OP_CONST: return elem_is_float(op_result(op)->type.elem) ? op->attrs.number.f : (double)op->attrs.number.i;
+    case OP_DIM: return (double)p->profile->dims[op->attrs.dim->index];
+    case OP_TILE_SIZE: return TYPICAL_TILE;
+    case OP_ADD: return a + b;
+    case OP_SUB: return a - b;
+    case OP_MUL: return a * b;
+    case OP_FLOORDIV: return b ? floor(a / b) : 0;
+    case OP_CDIV: return b ? ceil(a / b) : 0;
+    case OP_MIN: return MIN(a, b);
+    case OP_MAX: return MAX(a, b);
+    case OP_CAST: return a;
+    default: return NAN;
+    }
+}
+
+static bool only_sums(const Op *loop) {
+    if (!loop->parent->owner || loop->parent->owner->kind != OP_PARALLEL || !loop->results.count) return false;
+    WALK (op, loop->blocks[0])
+        if (op_has(op, WRITES)) return false;
+    for (int i = 0; i < loop->results.count; i++) {
+        const Value *carried = loop->blocks[0]->args.at[1 + i];
+        const Op *add = value_op(loop->blocks[0]->last->operands.at[i], OP_ADD);
+        int uses = 0;
+        WALK (op, loop->blocks[0])
+            EACH (operand, op->operands) uses += *operand == carried || (add && *operand == op_result(add));
+        if (!add || uses != 2 || (add->operands.at[0] != carried && add->operands.at[1] != carried)) return false;
+    }
+    return true;
+}
+
+static void profile_loop(Profiler *p, const Op *op, int parent) {
+    LoopProfile *loops = p->profile->loops, *loop = &loops[op->attrs.loop->index];
+    const Fact *lo = &p->facts[op->operands.at[0]->id], *hi = &p->facts[op->operands.at[1]->id];
+    *loop = (LoopProfile){parent, op->kind == OP_PARALLEL, .extent = hi->typical - lo->typical, .only_sums = op->kind == OP_FOR && only_sums(op)};
+    if ((loop->ragged = isnan(loop->extent))) loop->extent = 0; /* until an access shows what it runs over */
+    loop->extent = MAX(loop->extent, 0);
+    for (int i = parent; i >= 0; i = loops[i].parent)
+        if ((lo->varies | hi->varies) & loop_bit(i)) *(loop->parallel ? &loops[i].shapes_later : &loops[i].steers) = true;
+    for (int i = 0, kept = 0; i < op->results.count && kept < COUNT(loop->carried); i++) {
+        const Type *type = &op->results.at[i]->type;
+        if (type->rank > 1) loop->carried[kept++] = volume_of(type, MAX(elem_bits(type->elem), 16) / 32.0);
+    }
+    p->facts[op->blocks[0]->args.at[0]->id] = (Fact){lo->typical + loop->extent / 2, lo->varies | loop_bit(op->attrs.loop->index)};
+}
+
+/* A loop whose bounds come from memory is taken to share out the longest axis that it indexes among the groups. */
+static void guess_extent(Profiler *p, int index, double length) {
+    LoopProfile *loops = p->profile->loops;
+    for (int i = loops[index].parent; i >= 0; i = loops[i].parent)
+        if (loops[i].shapes_later || loops[i].steers) length /= MAX(1, p->profile->hir->loops.at[i]->tiled ? 1 : loops[i].extent);
+    loops[index].extent = MAX(loops[index].extent, length);
+}
+
+static void profile_access(Profiler *p, const Op *op, int loop, Fact *fact) {
+    Profile *profile = p->profile;
+    const Param *param = op->attrs.param;
+    const Type *type = op->kind == OP_LOAD ? &op_result(op)->type : &op->operands.at[param->rank]->type;
+    AccessProfile access = {loop, param, volume_of(type, 1), .writes = op->kind != OP_LOAD};
+    for (int i = 0; i < param->rank; i++) {
+        uint64_t varies = p->facts[op->operands.at[i]->id].varies;
+        access.varies |= varies;
+        int last = varies ? 63 - __builtin_clzll(varies) : -1;
+        if (last < 0 || !op->operands.at[i]->type.rank) continue;
+        if (i == profile->request->facts[param->index].unit_axis && type->rank) profile->loops[last].along_memory = true;
+        if (profile->loops[last].ragged) guess_extent(p, last, (double)expr_eval(param->shape[i], profile->dims));
+    }
+    PUSH(p->arena, profile->accesses, access);
+    fact->access = profile->accesses.count;
+    fact->plain = true;
+}
+
+static void profile_product(Profiler *p, const Op *op, int loop) {
+    const Target *target = p->profile->request->target;
+    const Type *a = &op->operands.at[0]->type, *b = &op->operands.at[1]->type;
+    ProductProfile product = {loop, a->lens[0], b->lens[1], a->lens[1], .sum_bits = elem_bits(op_result(op)->type.elem)};
+    Elem elems[2];
+    for (int i = 0; i < 2; i++) {
+        const Value *value = op->operands.at[i];
+        const Fact *fact = &p->facts[value->id];
+        if (value_op(value, OP_VIEW)) value = value->op->operands.at[0];
+        const Op *scaled = value_op(value, OP_SCALED);
+        elems[i] = (scaled ? scaled->operands.at[0] : value)->type.elem;
+        if (scaled && elem_bits(scaled->operands.at[1]->type.elem) == 8) elems[i] = ELEM_BF16;
+        else product.promoted |= scaled != NULL;
+        if (fact->access) p->profile->accesses.at[fact->access - 1].operand = true;
+        product.computed[i] = !fact->access || p->profile->accesses.at[fact->access - 1].param->elem != elems[i];
+    }
+    Elem wide = elems[elem_bits(elems[1]) > elem_bits(elems[0])];
+    if (elem_bits(wide) == 4) wide = elem_is_float(wide) ? ELEM_E4M3 : ELEM_I8;
+    const Atom *best = NULL;
+    for (int widened = 0; !best; wide = elem_bits(wide) == 8 && !widened++ ? ELEM_F16 : ELEM_F32)
+        for (const Atom *atom = atoms; atom < atoms + atom_count && !best; atom++)
+            if (target_has(target, atom->needs) && atom_takes(atom, wide)) best = atom;
+    for (int i = 0; i < 2; i++) product.computed[i] |= !atom_takes(best, elems[i]);
+    product.bits = atom_operand_bits(best);
+    product.rate = best->rate;
+    product.family = best->family;
+    product.promoted |= best->exact_terms && !op->attrs.fast;
+    product.chained = p->facts[op->operands.at[0]->id].from_product;
+    PUSH(p->arena, p->profile->products, product);
+}
+
+static void profile_work(Profiler *p, const Op *op, int loop, bool indexes) {
+    const Type *type = op_has(op, REDUCES) ? &op->operands.at[0]->type : &op_result(op)->type;
+    if (!type->rank || indexes || op->kind == OP_SCALED) return;
+    bool special = op_has(op, COSTLY), positions = op->kind == OP_ARGMAX || op->kind == OP_ARGMIN;
+    WorkProfile work = {loop, volume_of(type, 1), positions ? 4 : op->kind == OP_SIGMOID ? 3 : 1, op->kind == OP_SIGMOID ? 2 : special};
+    if (op->kind == OP_ADD && (value_op(op->operands.at[1], OP_MATMUL) || value_op(op->operands.at[0], OP_MATMUL))) return;
+    EACH (other, p->profile->work)
+        if (other->loop == loop && other->words.constant == work.words.constant && other->words.count == work.words.count &&
+            !memcmp(other->words.loops, work.words.loops, sizeof work.words.loops)) {
+            other->alu += work.alu;
+            other->special += work.special;
+            return;
+        }
+    PUSH(p->arena, p->profile->work, work);
+}
+
+static void profile_block(Profiler *p, const Block *block, int loop) {
+    EACH_OP (op, block) {
+        Fact fact = {op->results.count && !op_result(op)->type.rank ? typical_value(p, op) : NAN};
+        EACH (operand, op->operands) {
+            fact.varies |= p->facts[(*operand)->id].varies;
+            fact.from_product |= p->facts[(*operand)->id].from_product;
+        }
+        if (op->blocks[0] && op->attrs.loop) profile_loop(p, op, loop);
+        for (int i = 0; i < 2 && op->blocks[i]; i++) profile_block(p, op->blocks[i], op->attrs.loop ? op->attrs.loop->index : loop);
+        if (op->blocks[0] && op->results.count) fact.from_product = p->profile->products.count;
+        if (op->attrs.param && op->attrs.param->rank) profile_access(p, op, loop, &fact);
+        if (op->kind == OP_MATMUL) profile_product(p, op, loop), fact.from_product = true;
+        if (op->kind == OP_VIEW || op->kind == OP_CAST || op->kind == OP_SCALED) fact.access = p->facts[op->operands.at[0]->id].access;
+        if (op_has(op, ELEMENTWISE | REDUCES) || op->kind == OP_CUMSUM) profile_work(p, op, loop, !op_has(op, REDUCES) && op_result(op)->type.elem == ELEM_I64);
+        p->profile->reduces_rows |= op_has(op, REDUCES) && fact.from_product;
+        EACH (result, op->results) p->facts[(*result)->id] = fact;
+    }
+}
+
+Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) {
+    Profile profile = {hir, request, request->sm_count ? request->sm_count : request->target->sm_count,
+                       NEW_ARRAY(arena, int64_t, hir->dims.count), NEW_ARRAY(arena, LoopProfile, hir->loops.count)};
+    for (int i = 0; i < hir->dims.count; i++) profile.dims[i] = hir->dims.at[i]->fixed ? hir->dims.at[i]->value : request->dims[i].size;
+    /* An unknown length is large if it is among a tensor's last two, and otherwise counts batches or groups. */
+    EACH (param, hir->params)
+        for (int axis = 0; axis < (*param)->rank - 2; axis++) {
+            const Expr *length = (*param)->shape[axis];
+            if (length->kind == EXPR_DIM && profile.dims[length->value] < 0) profile.dims[length->value] = GUESSED_COUNT;
+        }
+    for (int i = 0; i < hir->dims.count; i++)
+        if (profile.dims[i] < 0) profile.dims[i] = GUESSED_SIZE;
+    for (int i = 0; i < hir->loops.count; i++) profile.loops[i] = (LoopProfile){.parent = -1, .extent = 1};
+    profile_block(&(Profiler){arena, &profile, NEW_ARRAY(arena, Fact, hir->value_count)}, hir->kernels.at[0]->body, -1);
+    for (int i = 0; i < hir->loops.count; i++)
+        if (profile.loops[i].ragged && !profile.loops[i].extent) profile.loops[i].extent = hir->loops.at[i]->tiled ? GUESSED_SIZE : GUESSED_COUNT;
+    return profile;
+}
