@@ -172,7 +172,8 @@ static bool check_shape_op(Verifier *v, const Op *op) {
 }
 
 static bool check_product(Verifier *v, const Op *op) {
-    NEED(op->operands.count == 2 || op->operands.count == 3, "it takes two matrices and an optional sum");
+    bool may_scale = op->kind == OP_MATMUL && !v->hir;
+    NEED(op->operands.count >= 2 && op->operands.count <= 3 + may_scale, "it takes two matrices and an optional sum");
     const Type *a = operand_type(op, 0), *b = operand_type(op, 1), *d = result_type(op);
     NEED(a->rank == 2 && b->rank == 2 && d->rank == 2 && len_equal(a->lens[1], b->lens[0]) &&
              len_equal(a->lens[0], d->lens[0]) && len_equal(b->lens[1], d->lens[1]),

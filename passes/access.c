@@ -50,7 +50,8 @@ static const char *why_unmappable(Lowering *l, const Param *param, const Type *s
         return arena_printf(l->arena, "the rows of `%s` are aligned to %d bytes, and TMA needs 16", param->name,
                             param->facts.align_bytes);
     if (!param->facts.mappable || param->rank > 5)
-        return arena_printf(l->arena, "`%s` is empty, or its rank, sizes or strides are past TMA's limits", param->name);
+        return arena_printf(l->arena, "`%s` is empty, or its rank, sizes or strides are past TMA's limits",
+                            param->name);
     if (shape->rank < 1 || shape->rank > 2) return "TMA is used for tiles of one or two axes";
     if (elem_bits(param->elem) == 4 && multiple_of(l, make_expr(l, param->shape[param->facts.unit_axis])) % 2)
         return arena_printf(l->arena, "the rows of `%s` end in half a byte", param->name);
@@ -78,7 +79,8 @@ const char *access_box(Lowering *l, const Op *op, const Type *shape, Box *box) {
     }
     int bits = elem_bits(param->elem);
     if (shape->lens[box->tile_axes[0]].size * bits % TMA_ALIGN_BITS) return "its rows are no multiple of 16 bytes";
-    if (multiple_of(l, box->starts[0]) % (TMA_ALIGN_BITS / bits)) return "its rows may not start at a multiple of 16 bytes";
+    if (multiple_of(l, box->starts[0]) % (TMA_ALIGN_BITS / bits))
+        return "its rows may not start at a multiple of 16 bytes";
     return NULL;
 }
 
@@ -105,7 +107,8 @@ Values box_coordinates(Lowering *l, const Param *param, const Box *box, Value *r
     Values coordinates = {0};
     for (int i = 0; i < box->rank; i++) {
         Value *at = box->starts[i];
-        if (i == 0) at = make_with(l, OP_FLOORDIV, make_with(l, OP_ADD, at, column), elem_bits(param->elem) == 4 ? 2 : 1);
+        if (i == 0)
+            at = make_with(l, OP_FLOORDIV, make_with(l, OP_ADD, at, column), elem_bits(param->elem) == 4 ? 2 : 1);
         if (i == 1) at = make(l, OP_ADD, at, row);
         PUSH(l->arena, coordinates, at);
     }

@@ -69,7 +69,8 @@ bool affine_add(Affine *form, Value *value, int64_t factor) {
 Value *affine_start(Lowering *l, const Affine *form) {
     Value *sum = make_int(l, 0);
     for (int i = 0; i < form->count; i++)
-        sum = make(l, OP_ADD, sum, make_with(l, OP_MUL, make_cast(l, form->terms[i].scalar, ELEM_I64), form->terms[i].factor));
+        sum = make(l, OP_ADD, sum,
+                   make_with(l, OP_MUL, make_cast(l, form->terms[i].scalar, ELEM_I64), form->terms[i].factor));
     return make_with(l, OP_ADD, sum, form->constant);
 }
 

@@ -48,7 +48,8 @@ static Value *first_extreme(Lowering *l, const Op *op) {
     if (elem_is_float(tile->type.elem)) hit = make(l, OP_OR, hit, make(l, OP_ISNAN, tile, NULL));
     Value *positions = make_along(l, make_iota(l, ELEM_I32, tile->type.lens[axis]), axis, tile->type);
     Value *hits = make_splat(l, make_select(l, hit, positions, make_i32(l, INT32_MAX)), tile->type);
-    return make_cast(l, make_value(l, OP_REDUCE_MIN, type_with_elem(rest, ELEM_I32), VALUES(hits), op->attrs), ELEM_I64);
+    return make_cast(l, make_value(l, OP_REDUCE_MIN, type_with_elem(rest, ELEM_I32), VALUES(hits), op->attrs),
+                     ELEM_I64);
 }
 
 static Value *recompute_slice(Lowering *l, const Op *op) {
@@ -60,12 +61,24 @@ static Value *recompute_slice(Lowering *l, const Op *op) {
     return piece;
 }
 
+/* One thread adds, and the whole team needs the old value, which a layout can express only for a tile. */
+static Value *atomic_as_tile(Lowering *l, const Op *op) {
+    Type one = {op_result(op)->type.elem, 1, {{1}}};
+    Op *tiled = make_op(l, op->kind, op->operands, op->attrs);
+    place_before(l, tiled);
+    Value **addend = &tiled->operands.at[op->attrs.param->rank];
+    *addend = make_splat(l, *addend, one);
+    place_after(l, tiled);
+    return make_view(l, build_result(&l->b, tiled, one), op_result(op)->type, (Axes){0});
+}
+
 static Value *expand(Lowering *l, Op *op) {
+    if (op->kind == OP_ATOMIC_ADD && !op_result(op)->type.rank) return atomic_as_tile(l, op);
     if (op->kind == OP_ARGMAX || op->kind == OP_ARGMIN) return first_extreme(l, op);
     return op->kind == OP_SLICE ? recompute_slice(l, op) : NULL;
 }
 
-bool canonicalize(Lowering *l) {
+bool canonicalize_ops(Lowering *l) {
     Table users = find_users(l);
     WALK (op, l->kernel->body) {
         resolve_operands(l, op);

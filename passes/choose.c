@@ -1,6 +1,6 @@
-/* Proposes schedules. A kernel with products is searched over a menu of tiles and team shapes, ranked by the cost model;
- * one without is bound by memory, and grows its tiles until each thread has enough loads in flight. Nothing here decides
- * what is legal: the passes do, when they try a proposal. */
+/* Proposes schedules. A kernel with products is searched over a menu of tiles and team shapes, ranked by the cost
+ * model; one without is bound by memory, and grows its tiles until each thread has enough loads in flight. Nothing here
+ * decides what is legal: the passes do, when they try a proposal. */
 #include "passes/profile.h"
 
 #include <math.h>
@@ -27,13 +27,16 @@ static bool size_is_open(const Search *s, int loop) {
 static void reset_draft(Search *s) {
     const Target *target = s->profile->request->target;
     Schedule *draft = &s->draft;
-    *draft = (Schedule){draft->loops, draft->params, .warps = 4, .split = 1, .band = 1, .occupancy = 1, .depth = 8,
-                        .dependent = target_has(target, CAP_TMA)};
-    for (int i = 0; i < hir_of(s)->loops.count; i++) draft->loops[i] = (LoopPlan){MAX(1, hir_of(s)->loops.at[i]->fixed_size), .cluster = 1};
+    *draft = (Schedule){draft->loops, draft->params,  .warps = 4, .split = 1,
+                        .band = 1,    .occupancy = 1, .depth = 8, .dependent = target_has(target, CAP_TMA)};
+    for (int i = 0; i < hir_of(s)->loops.count; i++)
+        draft->loops[i] = (LoopPlan){MAX(1, hir_of(s)->loops.at[i]->fixed_size), .cluster = 1};
     schedule_overlay(hir_of(s), draft, s->values, s->pinned);
 }
 
-static void append(Search *s, Estimate e) { PUSH(s->arena, s->best, {schedule_copy(s->arena, hir_of(s), &s->draft), e}); }
+static void append(Search *s, Estimate e) {
+    PUSH(s->arena, s->best, {schedule_copy(s->arena, hir_of(s), &s->draft), e});
+}
 
 static void consider(Search *s) {
     if (s->any_pinned) schedule_overlay(hir_of(s), &s->draft, s->values, s->pinned);
@@ -43,7 +46,8 @@ static void consider(Search *s) {
         if (other->estimate.microseconds == e.microseconds) return;
     s->best.count = MIN(s->best.count, KEPT - 1);
     append(s, e);
-    for (Candidate *at = s->best.at + s->best.count - 1; at > s->best.at && at[-1].estimate.microseconds > e.microseconds; at--) {
+    for (Candidate *at = s->best.at + s->best.count - 1;
+         at > s->best.at && at[-1].estimate.microseconds > e.microseconds; at--) {
         Candidate slower = at[-1];
         at[-1] = at[0];
         at[0] = slower;
@@ -59,7 +63,8 @@ static double largest_tile(const Search *s) {
 
 static double item_count(const Search *s) {
     double items = 1;
-    for (int i = 0; i < hir_of(s)->loops.count && s->profile->loops[i].parallel; i++) items *= ceil(s->profile->loops[i].extent / s->draft.loops[i].size);
+    for (int i = 0; i < hir_of(s)->loops.count && s->profile->loops[i].parallel; i++)
+        items *= ceil(s->profile->loops[i].extent / s->draft.loops[i].size);
     return items;
 }
 
@@ -70,7 +75,9 @@ static void grow_tiles(Search *s, bool along_memory, int most, double budget) {
         for (int i = hir_of(s)->loops.count; i--;) {
             const LoopProfile *loop = &s->profile->loops[i];
             int *size = &s->draft.loops[i].size;
-            if (!size_is_open(s, i) || s->parts[i] || loop->along_memory != along_memory || *size >= MIN(most, loop->extent)) continue;
+            if (!size_is_open(s, i) || s->parts[i] || loop->along_memory != along_memory ||
+                *size >= MIN(most, loop->extent))
+                continue;
             double before = largest_tile(s);
             bool starves = loop->parallel && item_count(s) < 4 * s->profile->sm_count && before >= budget / 4;
             *size *= 2;
@@ -88,9 +95,12 @@ static void fill_tiles(Search *s, double budget) {
 
 static void propose_streaming(Search *s, int per_thread) {
     reset_draft(s);
-    while (!s->pinned->warps && s->draft.warps < 32 && largest_tile(s) > s->draft.warps * WARP_LANES * ELEMENTS_PER_THREAD) s->draft.warps *= 2;
+    while (!s->pinned->warps && s->draft.warps < 32 &&
+           largest_tile(s) > s->draft.warps * WARP_LANES * ELEMENTS_PER_THREAD)
+        s->draft.warps *= 2;
     fill_tiles(s, s->draft.warps * WARP_LANES * per_thread);
-    while (!s->pinned->warps && s->draft.warps > 1 && largest_tile(s) <= s->draft.warps * WARP_LANES / 2) s->draft.warps /= 2;
+    while (!s->pinned->warps && s->draft.warps > 1 && largest_tile(s) <= s->draft.warps * WARP_LANES / 2)
+        s->draft.warps /= 2;
     append(s, estimate(s->profile, &s->draft));
 }
 
@@ -99,7 +109,8 @@ static void find_parts(Search *s) {
         const Len *lens[] = {[PART_K] = &product->k, [PART_N] = &product->n, [PART_M] = &product->m};
         for (Part part = PART_K; part <= PART_M; part++)
             if (lens[part]->loop && !s->parts[lens[part]->loop->index]) s->parts[lens[part]->loop->index] = part;
-            else if (lens[part]->loop && s->parts[lens[part]->loop->index] == PART_K) s->parts[lens[part]->loop->index] = part;
+            else if (lens[part]->loop && s->parts[lens[part]->loop->index] == PART_K)
+                s->parts[lens[part]->loop->index] = part;
     }
 }
 
@@ -121,7 +132,9 @@ static void set_order(Search *s) {
     while (last + 1 < hir_of(s)->loops.count && profile->loops[last + 1].parallel) last++;
     s->draft.order = profile->loops[last].steers && hir_of(s)->loops.at[last]->tiled ? ORDER_LONGEST : ORDER_FORWARD;
     bool shares = last && s->parts[last] >= PART_N && s->parts[last - 1] >= PART_N;
-    s->draft.band = shares ? (s->draft.loops[last - 1].size > s->draft.loops[last].size ? 8 : 16) : last && s->draft.order ? 8 : 1;
+    s->draft.band = shares                   ? (s->draft.loops[last - 1].size > s->draft.loops[last].size ? 8 : 16)
+                    : last && s->draft.order ? 8
+                                             : 1;
 }
 
 static void vary_clusters(Search *s) {
@@ -136,7 +149,9 @@ static void vary_clusters(Search *s) {
     for (int i = 0; i < hir_of(s)->loops.count; i++) {
         const LoopProfile *loop = &profile->loops[i];
         sums |= loop->only_sums;
-        if (!loop->parallel || s->parts[i] < PART_N || loop->shapes_later || loop->steers || s->pinned->loops[i].cluster || s->values->split > 1) continue;
+        if (!loop->parallel || s->parts[i] < PART_N || loop->shapes_later || loop->steers ||
+            s->pinned->loops[i].cluster || s->values->split > 1)
+            continue;
         if (loop->extent <= draft->loops[i].size || alone.items < profile->sm_count / 2) continue;
         draft->loops[i].cluster = 2;
         consider(s);
@@ -150,7 +165,10 @@ typedef struct {
 } Team;
 
 static void vary_teams(Search *s, int k_size) {
-    static const Team specialized[] = {{8, MAINLOOP_COOPERATIVE, 1}, {4, MAINLOOP_COOPERATIVE, 1}, {12, MAINLOOP_COOPERATIVE, 1}, {4, MAINLOOP_PINGPONG, 1}};
+    static const Team specialized[] = {{8, MAINLOOP_COOPERATIVE, 1},
+                                       {4, MAINLOOP_COOPERATIVE, 1},
+                                       {12, MAINLOOP_COOPERATIVE, 1},
+                                       {4, MAINLOOP_PINGPONG, 1}};
     static const Team plain[] = {{8, MAINLOOP_PLAIN, 1}, {4, MAINLOOP_PLAIN, 2}};
     const Target *target = s->profile->request->target;
     bool rings = target_has(target, CAP_CP_ASYNC), groups = s->profile->products.at[0].family == FAMILY_WGMMA;
@@ -176,7 +194,9 @@ static void search_products(Search *s) {
     for (int m = 0; m < COUNT(sizes) && set_part(s, PART_M, sizes[m], m ? sizes[m - 1] : 0); m++)
         for (int n = 0; n < COUNT(sizes) && set_part(s, PART_N, sizes[n], n ? sizes[n - 1] : 0); n++) {
             int rows = len_at(first->m, &s->draft), columns = len_at(first->n, &s->draft);
-            if (s->best.count && !s->any_pinned && first->m.loop && first->n.loop && rows % 64 && columns % 64 && MAX(rows, columns) > 32) continue;
+            if (s->best.count && !s->any_pinned && first->m.loop && first->n.loop && rows % 64 && columns % 64 &&
+                MAX(rows, columns) > 32)
+                continue;
             set_order(s);
             s->draft.swap = may_swap && columns % 64 == 0 && (rows % 64 || (first->computed[1] && !first->computed[0]));
             vary_teams(s, ROW_BITS / first->bits);
@@ -205,7 +225,13 @@ static bool has_pins(const Module *hir, const Schedule *pinned) {
 
 Candidates rank_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned) {
     const Module *hir = profile->hir;
-    Search s = {arena, profile, values, pinned, NEW_ARRAY(arena, Part, hir->loops.count), has_pins(hir, pinned), schedule_new(arena, hir)};
+    Search s = {arena,
+                profile,
+                values,
+                pinned,
+                NEW_ARRAY(arena, Part, hir->loops.count),
+                has_pins(hir, pinned),
+                schedule_new(arena, hir)};
     if (!profile->products.count) {
         for (int per_thread = ELEMENTS_PER_THREAD; per_thread; per_thread /= 8) propose_streaming(&s, per_thread);
         return s.best;

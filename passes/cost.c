@@ -1,5 +1,6 @@
 /* Predicts a schedule's time. An SM takes as long over a work item as the busiest of its tensor cores, its ALUs and its
- * path from L2, plus what cannot overlap; the grid takes a whole number of such rounds, or as long as device memory needs. */
+ * path from L2, plus what cannot overlap; the grid takes a whole number of such rounds, or as long as device memory
+ * needs. */
 #include "passes/profile.h"
 
 #include <math.h>
@@ -33,7 +34,8 @@ static double loop_trips(const Tally *t, int index) {
 /* How often one work item runs the body of a loop. */
 static double times_per_item(const Tally *t, int index) {
     double times = 1;
-    for (; index >= 0 && !t->profile->loops[index].parallel; index = t->profile->loops[index].parent) times *= loop_trips(t, index);
+    for (; index >= 0 && !t->profile->loops[index].parallel; index = t->profile->loops[index].parent)
+        times *= loop_trips(t, index);
     return times;
 }
 
@@ -42,13 +44,15 @@ static bool in_sequential_loop(const Tally *t, int index) { return index >= 0 &&
 static double carried_words(const Tally *t, int index) {
     double words = 0;
     for (; in_sequential_loop(t, index); index = t->profile->loops[index].parent)
-        for (int i = 0; i < COUNT(t->profile->loops[index].carried); i++) words += volume_at(&t->profile->loops[index].carried[i], t->schedule);
+        for (int i = 0; i < COUNT(t->profile->loops[index].carried); i++)
+            words += volume_at(&t->profile->loops[index].carried[i], t->schedule);
     return words;
 }
 
 static void tally_product(Tally *t, const ProductProfile *product) {
     const Schedule *s = t->schedule;
-    double m = len_at(s->swap ? product->n : product->m, s), n = len_at(s->swap ? product->m : product->n, s), k = len_at(product->k, s);
+    double m = len_at(s->swap ? product->n : product->m, s), n = len_at(s->swap ? product->m : product->n, s),
+           k = len_at(product->k, s);
     double threads = s->warps * WARP_LANES, times = times_per_item(t, product->loop), reads;
     double flops = t->profile->request->target->f16_flops_per_clock * product->rate, fragments = 0;
     if (product->family == FAMILY_WGMMA && s->mma == MMA_WGMMA && s->warps % 4 == 0 && m > 32) {
@@ -57,7 +61,8 @@ static void tally_product(Tally *t, const ProductProfile *product) {
         n = ceil(n * along_m / groups / 8) * 8 * groups / along_m;
         if (along_m < groups && t->profile->reduces_rows) flops /= 2;
         reads = m / 64 * n + (product->chained || product->computed[s->swap] ? 0 : m * groups / along_m);
-        if (product->computed[!s->swap]) t->alu_inside += times * (n * k / 32 + 200), t->other_bytes += n * k * product->bits / 8;
+        if (product->computed[!s->swap])
+            t->alu_inside += times * (n * k / 32 + 200), t->other_bytes += n * k * product->bits / 8;
         if (product->computed[s->swap] && !product->chained) t->alu_inside += times * m * k * 2 / ALU_LANES;
         if (product->chained || product->computed[s->swap]) fragments = m * k * product->bits / 32 * groups / along_m;
     } else {
@@ -70,11 +75,17 @@ static void tally_product(Tally *t, const ProductProfile *product) {
         fragments = reads * 12 + (product->chained ? m * k * product->bits / 32 : 0);
         t->other_bytes += s->mainloop == MAINLOOP_PLAIN ? (m + n) * k * product->bits / 8 : 0;
     }
-    double cycles = MAX(2 * m * n * k / flops, reads * k * product->bits / 8 / costs.shared_bytes), sum = m * n * product->sum_bits / 32;
-    double scratch = carried_words(t, product->loop) < sum || (t->profile->reduces_rows && !product->chained && product->n.loop && product->loop == product->n.loop->index) ? sum : 0;
+    double cycles = MAX(2 * m * n * k / flops, reads * k * product->bits / 8 / costs.shared_bytes),
+           sum = m * n * product->sum_bits / 32;
+    double scratch =
+        carried_words(t, product->loop) < sum || (t->profile->reduces_rows && !product->chained && product->n.loop &&
+                                                  product->loop == product->n.loop->index)
+            ? sum
+            : 0;
     if (product->promoted) {
         double promotion = ceil(k / 128) * (m * n / ALU_LANES + costs.promotion);
-        cycles = s->warps > 4 || s->occupancy > 1 ? MAX(cycles, (cycles + promotion) / 2) * (1 + 16 / MIN(m, n) * 0.5) : cycles + promotion;
+        cycles = s->warps > 4 || s->occupancy > 1 ? MAX(cycles, (cycles + promotion) / 2) * (1 + 16 / MIN(m, n) * 0.5)
+                                                  : cycles + promotion;
         scratch = sum / threads > 96 ? sum / 2 : sum;
     }
     t->tensor += times * cycles;
@@ -84,11 +95,13 @@ static void tally_product(Tally *t, const ProductProfile *product) {
 
 static void tally_access(Tally *t, const AccessProfile *access) {
     const Profile *profile = t->profile;
-    double bytes = volume_at(&access->elements, t->schedule) * elem_bits(access->param->elem) / 8, times = times_per_item(t, access->loop);
+    double bytes = volume_at(&access->elements, t->schedule) * elem_bits(access->param->elem) / 8,
+           times = times_per_item(t, access->loop);
     if (access->writes) t->stored += bytes * times / t->schedule->split;
     if (access->writes || (profile->products.count && !access->operand)) return;
     int loop = access->loop;
-    while (in_sequential_loop(t, loop) && loop < 64 && !(access->varies >> loop & 1)) loop = profile->loops[loop].parent;
+    while (in_sequential_loop(t, loop) && loop < 64 && !(access->varies >> loop & 1))
+        loop = profile->loops[loop].parent;
     double sharers = 1;
     for (int i = 0; i < MIN(profile->hir->loops.count, 64) && profile->loops[i].parallel; i++)
         if (!(access->varies >> i & 1)) sharers = MAX(sharers, t->schedule->loops[i].cluster);
@@ -106,7 +119,8 @@ static Tally tally(const Profile *profile, const Schedule *schedule) {
     EACH (access, profile->accesses) tally_access(&t, access);
     EACH (work, profile->work) {
         double elements = volume_at(&work->words, schedule);
-        double cycles = times_per_item(&t, work->loop) * elements * MAX(work->alu / ALU_LANES, work->special / SPECIAL_LANES);
+        double cycles =
+            times_per_item(&t, work->loop) * elements * MAX(work->alu / ALU_LANES, work->special / SPECIAL_LANES);
         *(in_sequential_loop(&t, work->loop) ? &t.alu_inside : &t.alu_after) += cycles;
         t.registers = MAX(t.registers, elements / (schedule->warps * WARP_LANES));
     }
@@ -114,9 +128,12 @@ static Tally tally(const Profile *profile, const Schedule *schedule) {
 }
 
 static int register_limit(const Target *target, const Schedule *s) {
-    int consumers = s->warps * (s->mainloop == MAINLOOP_PINGPONG ? 2 : 1), pool = SM_REGISTERS / WARP_LANES / s->occupancy;
+    int consumers = s->warps * (s->mainloop == MAINLOOP_PINGPONG ? 2 : 1),
+        pool = SM_REGISTERS / WARP_LANES / s->occupancy;
     if (s->mainloop == MAINLOOP_PLAIN) return MIN(THREAD_REGISTERS, pool / consumers / 8 * 8);
-    if (!target_has(target, CAP_TMA) || consumers <= 4) return MIN(THREAD_REGISTERS, pool / 8 / ((consumers + 7) / 4 * 4) * 8 * (target_has(target, CAP_TMA) && s->occupancy > 1 ? 4 : 3) / 3);
+    if (!target_has(target, CAP_TMA) || consumers <= 4)
+        return MIN(THREAD_REGISTERS, pool / 8 / ((consumers + 7) / 4 * 4) * 8 *
+                                         (target_has(target, CAP_TMA) && s->occupancy > 1 ? 4 : 3) / 3);
     return (pool / (consumers + 4) / 8 * 8 * (consumers + 4) - 4 * (consumers > 8 ? 32 : 40)) / consumers / 8 * 8;
 }
 
@@ -130,21 +147,29 @@ static double memory_cycles(const Profile *profile) {
 Estimate estimate(const Profile *profile, const Schedule *s) {
     const Target *target = profile->request->target;
     Tally t = tally(profile, s);
-    Estimate e = {.items = t.items, .registers = (int)MIN(t.registers, 1 << 20) + WORKING_REGISTERS, .register_limit = register_limit(target, s)};
+    Estimate e = {.items = t.items,
+                  .registers = (int)MIN(t.registers, 1 << 20) + WORKING_REGISTERS,
+                  .register_limit = register_limit(target, s)};
     int teams = s->mainloop == MAINLOOP_PINGPONG ? 2 : 1, groups = MAX(1, s->warps * teams * s->occupancy / 4);
     double room = MIN(target->shared_bytes, target->shared_bytes_per_sm / s->occupancy - 1024) - t.other_bytes;
     if (s->staging && t.stored) room -= MIN(t.stored, 2048.0 * s->warps * s->staging) * teams;
     e.stage_bytes = (int)MIN(t.stage_bytes, 1 << 30);
-    e.stages = s->mainloop == MAINLOOP_PLAIN || !t.stage_bytes ? room > 0 : (int)MIN(s->depth, MAX(room - 512, 0) / t.stage_bytes);
+    e.stages = s->mainloop == MAINLOOP_PLAIN || !t.stage_bytes ? room > 0
+                                                               : (int)MIN(s->depth, MAX(room - 512, 0) / t.stage_bytes);
 
     /* Clusters past two strand some SMs. */
     double sms = t.cluster > 2 ? floor(profile->sm_count * 0.91 / t.cluster) * t.cluster : profile->sm_count;
     double rounds = ceil(t.items / MAX(sms, 1)), busy = MIN(1, t.items / MAX(rounds, 1) / profile->sm_count);
-    double in_flight = t.stage_bytes ? MIN(1, (e.stages - 0.5) * t.stage_bytes * s->occupancy / (1.5 * costs.in_flight_bytes)) : 1;
+    double in_flight =
+        t.stage_bytes ? MIN(1, (e.stages - 0.5) * t.stage_bytes * s->occupancy / (1.5 * costs.in_flight_bytes)) : 1;
     double path = MIN(costs.l2_bytes_per_sm, costs.l2_bytes_per_sm_shared / MAX(busy, 0.01)) * MAX(in_flight, 0.05);
-    double compute = MAX(t.tensor, t.alu_inside) + MIN(t.tensor, t.alu_inside) / (s->overlap ? 2 * groups : groups) + t.steps * costs.stage_turn / groups / groups;
-    double main = s->mainloop == MAINLOOP_PLAIN ? compute + t.loaded / path + t.steps * costs.first_load / 2 / s->occupancy : pow(pow(compute, 6) + pow(t.loaded / path, 6), 1.0 / 6);
-    double after = t.alu_after + t.stored / costs.store_bytes_per_sm / (s->staging ? 2 : 1) + (s->split > 1 ? costs.split_exchange + t.registers * s->warps * 4 : 0);
+    double compute = MAX(t.tensor, t.alu_inside) + MIN(t.tensor, t.alu_inside) / (s->overlap ? 2 * groups : groups) +
+                     t.steps * costs.stage_turn / groups / groups;
+    double main = s->mainloop == MAINLOOP_PLAIN
+                      ? compute + t.loaded / path + t.steps * costs.first_load / 2 / s->occupancy
+                      : pow(pow(compute, 6) + pow(t.loaded / path, 6), 1.0 / 6);
+    double after = t.alu_after + t.stored / costs.store_bytes_per_sm / (s->staging ? 2 : 1) +
+                   (s->split > 1 ? costs.split_exchange + t.registers * s->warps * 4 : 0);
     double item = teams * s->occupancy > 1 ? MAX(main, after) + MIN(main, after) / 4 : main + after;
     if (t.stage_bytes && e.stages < 3 && s->mainloop != MAINLOOP_PLAIN) item *= e.stages == 2 ? 1.15 : 2;
     double working = rounds * item + (main + after - item), memory = memory_cycles(profile);

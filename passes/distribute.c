@@ -9,9 +9,9 @@
 
 typedef struct {
     Ops clauses;
-    int groups;       /* how many of them come before the box */
-    bool host_knows;  /* the number of items, which then fits in 32 bits */
-    Value **counts;   /* of each clause's steps, or of its clusters of steps */
+    int groups;      /* how many of them come before the box */
+    bool host_knows; /* the number of items, which then fits in 32 bits */
+    Value **counts;  /* of each clause's steps, or of its clusters of steps */
 } Nest;
 
 int cluster_stride(const Lowering *l, const Loop *loop) {
@@ -20,7 +20,9 @@ int cluster_stride(const Lowering *l, const Loop *loop) {
     return stride;
 }
 
-static int clause_cluster(const Lowering *l, const Op *clause) { return l->schedule->loops[clause->attrs.loop->index].cluster; }
+static int clause_cluster(const Lowering *l, const Op *clause) {
+    return l->schedule->loops[clause->attrs.loop->index].cluster;
+}
 
 /* Numbers each op with the last clause that it depends on, counting from 1. */
 static int last_clause_used(const Op *op) {
@@ -113,14 +115,16 @@ static void decode(Lowering *l, const Nest *nest, Value *item, Value **positions
     int last = nest->clauses.count - 1;
     for (int i = last; i >= nest->groups; i--) {
         bool banded = i == last && i > nest->groups && l->schedule->band > 1;
-        Value *count = banded ? bounded(l, nest, make(l, OP_MUL, nest->counts[i], nest->counts[i - 1])) : nest->counts[i];
+        Value *count =
+            banded ? bounded(l, nest, make(l, OP_MUL, nest->counts[i], nest->counts[i - 1])) : nest->counts[i];
         i -= banded;
         positions[i] = i == nest->groups ? item : divide(l, OP_MOD, item, count);
         if (banded) decode_band(l, nest, positions[i], positions);
         item = divide(l, OP_FLOORDIV, item, count);
     }
     if (l->schedule->order == ORDER_LONGEST)
-        positions[last] = make_with(l, OP_MAX, make(l, OP_SUB, make_with(l, OP_SUB, nest->counts[last], 1), positions[last]), 0);
+        positions[last] =
+            make_with(l, OP_MAX, make(l, OP_SUB, make_with(l, OP_SUB, nest->counts[last], 1), positions[last]), 0);
 }
 
 /* Binds the clauses' variables, and gives whether this CTA's tiles exist. */
@@ -131,8 +135,10 @@ static Value *bind_clauses(Lowering *l, const Nest *nest, Value *item) {
         const Op *clause = nest->clauses.at[i];
         Value **in = clause->operands.at, *position = make(l, OP_MIN, positions[i], nest->counts[i]);
         if (clause_cluster(l, clause) > 1) {
-            Value *rank = build_value(&l->b, OP_RANK, type_scalar(ELEM_I32), NO_VALUES, &(Attrs){.loop = clause->attrs.loop});
-            position = make(l, OP_ADD, make_with(l, OP_MUL, position, clause_cluster(l, clause)), make_cast(l, rank, ELEM_I64));
+            Value *rank =
+                build_value(&l->b, OP_RANK, type_scalar(ELEM_I32), NO_VALUES, &(Attrs){.loop = clause->attrs.loop});
+            position = make(l, OP_ADD, make_with(l, OP_MUL, position, clause_cluster(l, clause)),
+                            make_cast(l, rank, ELEM_I64));
         }
         Value *start = make(l, OP_ADD, make(l, OP_MUL, position, in[LOOP_STEP]), in[LOOP_LO]);
         if (clause_cluster(l, clause) > 1) exists = make(l, OP_AND, make(l, OP_LT, start, in[LOOP_HI]), exists);
@@ -178,7 +184,8 @@ static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
     Value *hi = snakes ? make(l, OP_SUB, total, seat_in_round(l, divide(l, OP_FLOORDIV, total, clusters))) : total;
     Op *loop = make_for(l, snakes ? make_int(l, 0) : make_with(l, OP_MAX, lo, 0), hi, clusters);
     Value *ahead = make(l, OP_SUB, state[0], make_cast(l, divide(l, OP_MOD, total, clusters), ELEM_I32));
-    state[0] = make_select(l, make_with(l, OP_LT, ahead, 0), make(l, OP_ADD, ahead, make_cast(l, clusters, ELEM_I32)), ahead);
+    state[0] =
+        make_select(l, make_with(l, OP_LT, ahead, 0), make(l, OP_ADD, ahead, make_cast(l, clusters, ELEM_I32)), ahead);
 
     Value *done = loop_add_carry(l, loop, state[1]), *item = loop_index(loop);
     state[1] = op_result(loop);
@@ -215,7 +222,8 @@ bool distribute(Lowering *l) {
         const Op *clause = nest.clauses.at[i];
         l->kernel->cluster *= clause_cluster(l, clause);
         if (i < nest.groups && clause_cluster(l, clause) > 1)
-            return refuse(l, clause->span, "`%s` cannot be spread over a cluster: later clauses depend on it", clause->attrs.loop->name);
+            return refuse(l, clause->span, "`%s` cannot be spread over a cluster: later clauses depend on it",
+                          clause->attrs.loop->name);
     }
     if (l->kernel->cluster > 1 && !target_has(l->target, CAP_CLUSTER))
         return refuse(l, (Span){0}, "%s has no clusters", l->target->name);

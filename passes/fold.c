@@ -72,7 +72,8 @@ static Value *fold_linear_division(Lowering *l, Value *dividend, int64_t divisor
     Value *sum = make_with(l, OP_FLOORDIV, affine_start(l, &form), exact ? 1 : divisor);
     for (int axis = 0; axis < dividend->type.rank; axis++) {
         if (!form.steps[axis]) continue;
-        Value *steps = make_with(l, OP_MUL, make_iota(l, ELEM_I64, dividend->type.lens[axis]), form.steps[axis] / divisor);
+        Value *steps =
+            make_with(l, OP_MUL, make_iota(l, ELEM_I64, dividend->type.lens[axis]), form.steps[axis] / divisor);
         sum = make(l, OP_ADD, make_along(l, steps, axis, dividend->type), sum);
     }
     return sum;
@@ -126,7 +127,8 @@ static Value *fold_identity(Lowering *l, Op *op) {
     if (op->kind == OP_CAST || op->kind == OP_BITCAST) {
         if (in[0]->type.elem == elem) return in[0];
         const Op *widening = op->kind == OP_CAST && in[0]->type.elem == ELEM_I64 ? value_op(in[0], OP_CAST) : NULL;
-        return widening && elem == ELEM_I32 && widening->operands.at[0]->type.elem == elem ? widening->operands.at[0] : NULL;
+        return widening && elem == ELEM_I32 && widening->operands.at[0]->type.elem == elem ? widening->operands.at[0]
+                                                                                           : NULL;
     }
     if (op->operands.count != 2 || op->kind == OP_SCALED) return NULL;
     if (op_has(op, COMMUTES) && value_op(in[0], OP_CONST)) {
@@ -168,7 +170,8 @@ static Value *fold_view(Lowering *l, Op *op) {
         if (axes.at[i] != NO_AXIS) axes.at[i] = inner->attrs.axes.at[axes.at[i]];
     if (!load) return make_view(l, inner->operands.at[0], type, axes);
     type.shared = true;
-    return reload(l, build_value(&l->b, OP_WINDOW, type, inner->operands, &(Attrs){.buffer = inner->attrs.buffer, .axes = axes}));
+    return reload(
+        l, build_value(&l->b, OP_WINDOW, type, inner->operands, &(Attrs){.buffer = inner->attrs.buffer, .axes = axes}));
 }
 
 static Value *fold_slice(Lowering *l, Op *op) {

@@ -156,9 +156,11 @@ static AxisFacts facts_at(Lowering *l, Value *value, int axis, int depth) {
     int key[] = {value->id, value->type.rank ? axis : 0};
     const AxisFacts *known = map_get(&l->axis_facts, key, sizeof key);
     if (known) return *known;
-    AxisFacts facts = depth > MAX_DEPTH ? (AxisFacts){1, value->type.rank != 0, 1} : facts_of_op(l, value, key[1], depth);
+    AxisFacts facts =
+        depth > MAX_DEPTH ? (AxisFacts){1, value->type.rank != 0, 1} : facts_of_op(l, value, key[1], depth);
     Range range = range_of(l, value);
-    if (range.lo == INT64_MIN && range.hi == INT64_MAX) facts.multiple &= -facts.multiple; /* only these survive a wrap */
+    if (range.lo == INT64_MIN && range.hi == INT64_MAX)
+        facts.multiple &= -facts.multiple; /* only these survive a wrap */
     *map_slot(l->arena, &l->axis_facts, key, sizeof key) = arena_copy(l->arena, &facts, sizeof facts);
     return facts;
 }

@@ -47,7 +47,8 @@ Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule
 /* The clauses of `parallel` are the first loops. */
 static int clause_count(const Module *hir) {
     int count = 0;
-    for (const Op *op = hir->kernels.at[0]->body->first; op; op = op->kind == OP_PARALLEL ? op->blocks[0]->first : op->next)
+    for (const Op *op = hir->kernels.at[0]->body->first; op;
+         op = op->kind == OP_PARALLEL ? op->blocks[0]->first : op->next)
         count += op->kind == OP_PARALLEL;
     return count;
 }
@@ -57,14 +58,18 @@ static int site_count(const Module *hir, const Knob *knob) {
 }
 
 static int *field(const Schedule *schedule, const Knob *knob, int site) {
-    const void *record = knob->scope == ON_KERNEL ? (const void *)schedule : knob->scope == ON_TENSOR ? (void *)&schedule->params[site] : (void *)&schedule->loops[site];
+    const void *record = knob->scope == ON_KERNEL   ? (const void *)schedule
+                         : knob->scope == ON_TENSOR ? (void *)&schedule->params[site]
+                                                    : (void *)&schedule->loops[site];
     return (int *)((char *)record + knob->offset);
 }
 
 /* The site's name, "" for the kernel as a whole, or NULL if the knob does not apply there. */
 static const char *site_name(const Module *hir, const Knob *knob, int site, int clauses) {
     if (knob->scope == ON_KERNEL) return "";
-    if (knob->scope == ON_TENSOR) return hir->params.at[site]->rank && hir->params.at[site]->access == ACCESS_IN ? hir->params.at[site]->name : NULL;
+    if (knob->scope == ON_TENSOR)
+        return hir->params.at[site]->rank && hir->params.at[site]->access == ACCESS_IN ? hir->params.at[site]->name
+                                                                                       : NULL;
     const Loop *loop = hir->loops.at[site];
     return (knob->scope == ON_TILES ? loop->tiled : site >= clauses) ? loop->name : NULL;
 }
@@ -83,20 +88,25 @@ static bool read_value(Compiler *c, const Knob *knob, const Pin *pin, int *value
     return diag_error(c, pin->span, "`%s` takes %s", knob->name, words.at);
 }
 
-static bool pin_knob(Compiler *c, const Module *hir, const Knob *knob, const Pin *pin, Schedule *values, Schedule *pinned) {
-    static const char *const kinds[] = {[ON_TILES] = "loop over tiles", [ON_SEQUENTIAL] = "`for` loop", [ON_TENSOR] = "input tensor"};
+static bool pin_knob(Compiler *c, const Module *hir, const Knob *knob, const Pin *pin, Schedule *values,
+                     Schedule *pinned) {
+    static const char *const kinds[] = {
+        [ON_TILES] = "loop over tiles", [ON_SEQUENTIAL] = "`for` loop", [ON_TENSOR] = "input tensor"};
     int value = 0, found = 0, clauses = clause_count(hir);
     if (!read_value(c, knob, pin, &value)) return false;
-    if (pin->site && knob->scope == ON_KERNEL) return diag_error(c, pin->span, "`%s` applies to the whole kernel; drop the `%s.`", knob->name, pin->site);
+    if (pin->site && knob->scope == ON_KERNEL)
+        return diag_error(c, pin->span, "`%s` applies to the whole kernel; drop the `%s.`", knob->name, pin->site);
     for (int site = 0; site < site_count(hir, knob); site++) {
         const char *name = site_name(hir, knob, site, clauses);
         if (!name || (pin->site && strcmp(pin->site, name) != 0)) continue;
         int fixed = knob->scope == ON_TILES ? hir->loops.at[site]->fixed_size : 0;
-        if (fixed && fixed != value && pin->site) return diag_error(c, pin->span, "the kernel fixes the size of `%s` at %d", name, fixed);
+        if (fixed && fixed != value && pin->site)
+            return diag_error(c, pin->span, "the kernel fixes the size of `%s` at %d", name, fixed);
         *field(values, knob, site) = fixed ? fixed : value;
         *field(pinned, knob, site) = found = 1;
     }
-    return found || !pin->site || diag_error(c, pin->span, "`%s` has no %s named `%s`", hir->name, kinds[knob->scope], pin->site);
+    return found || !pin->site ||
+           diag_error(c, pin->span, "`%s` has no %s named `%s`", hir->name, kinds[knob->scope], pin->site);
 }
 
 /* `cluster = (2, 1)` has a number for each clause over tiles. */
@@ -107,8 +117,13 @@ static bool pin_cluster(Compiler *c, const Module *hir, const Pin *pin, Schedule
         pinned->loops[i].cluster = 1;
         values->loops[i].cluster = hir->loops.at[i]->tiled && used < pin->count ? (int)pin->numbers[used++] : 1;
     }
-    for (int i = 0; i < pin->count; i++) valid &= pin->numbers[i] >= 1 && pin->numbers[i] <= (i < used ? MAX_CLUSTER : 1);
-    return valid || diag_error(c, pin->span, "`cluster` takes a number from 1 to %d for each `parallel` clause over tiles, as in `cluster = (2, 1)`", MAX_CLUSTER);
+    for (int i = 0; i < pin->count; i++)
+        valid &= pin->numbers[i] >= 1 && pin->numbers[i] <= (i < used ? MAX_CLUSTER : 1);
+    return valid ||
+           diag_error(
+               c, pin->span,
+               "`cluster` takes a number from 1 to %d for each `parallel` clause over tiles, as in `cluster = (2, 1)`",
+               MAX_CLUSTER);
 }
 
 static bool pin_one(Compiler *c, const Module *hir, const Pin *pin, Schedule *values, Schedule *pinned) {
@@ -150,8 +165,11 @@ Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule) {
         for (int site = 0; site < site_count(hir, knob); site++) {
             const char *name = site_name(hir, knob, site, clauses);
             int value = name ? *field(schedule, knob, site) : 0;
-            if (!name || (knob->scope != ON_KERNEL && !value) || (knob->scope == ON_TILES && hir->loops.at[site]->fixed_size)) continue;
-            Pin pin = {*name ? name : NULL, knob->name, knob->words[0] ? knob->words[value] : NULL, !knob->words[0], {value}};
+            if (!name || (knob->scope != ON_KERNEL && !value) ||
+                (knob->scope == ON_TILES && hir->loops.at[site]->fixed_size))
+                continue;
+            Pin pin = {
+                *name ? name : NULL, knob->name, knob->words[0] ? knob->words[value] : NULL, !knob->words[0], {value}};
             if (!*name || !already_listed(pins, &pin)) PUSH(arena, pins, pin);
         }
     Pin cluster = {.knob = "cluster"};

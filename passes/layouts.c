@@ -54,7 +54,8 @@ static const Layout *window_layout(Inference *s, const Value *window) {
     Blocking blocking = {window->type.rank - 1, 1};
     for (int axis = 0; axis < window->type.rank; axis++)
         if (window->op->attrs.axes.at[axis] == buffer->rank - 1)
-            blocking = (Blocking){axis, (int)gcd(window->type.lens[axis].size, 128 / MAX(16, buffer_elem_bits(buffer)))};
+            blocking =
+                (Blocking){axis, (int)gcd(window->type.lens[axis].size, 128 / MAX(16, buffer_elem_bits(buffer)))};
     return layout_blocked(s, &window->type, blocking);
 }
 
@@ -68,7 +69,8 @@ static Natural natural_of_op(Inference *s, const Op *op) {
     case OP_REDUCE_MIN:
     case OP_REDUCE_MAX: return fixed(reduced_layout(s->l, home_layout(s, in[0]), in[0]->type.rank, op->attrs.axis));
     case OP_CUMSUM: return fixed(home_layout(s, in[0]));
-    case OP_ATOMIC_ADD: return fixed(layout_blocked(s, &value->type, (Blocking){value->type.rank - 1, 1, .no_replicas = true}));
+    case OP_ATOMIC_ADD:
+        return fixed(layout_blocked(s, &value->type, (Blocking){value->type.rank - 1, 1, .no_replicas = true}));
     case OP_SHARED_LOAD: return (Natural){window_layout(s, in[0]), LOOSE};
     case OP_SLICE: natural.layout = slice_layout(s, op); return fixed(natural.layout);
     case OP_RESHAPE:
@@ -92,7 +94,8 @@ static void find_natural(Inference *s, Value *value) {
     s->l->b = outer;
     natural.depth = natural.attachment == FIXED && value->op->kind != OP_VIEW ? 0 : natural.depth + 1;
     set_natural(s, value, natural);
-    if (natural.depth > MAX_REMADE_DEPTH && op_has(value->op, ELEMENTWISE)) set_natural(s, value, fixed(home_layout(s, value)));
+    if (natural.depth > MAX_REMADE_DEPTH && op_has(value->op, ELEMENTWISE))
+        set_natural(s, value, fixed(home_layout(s, value)));
 }
 
 Natural natural_of(Inference *s, Value *value) {
@@ -115,7 +118,8 @@ static void find_naturals(Inference *s, const Block *block, bool last) {
             }
             Value *other = op->kind == OP_FOR ? op->operands.at[LOOP_CARRIES + i] : op->blocks[1]->last->operands.at[i];
             Natural natural = stronger(natural_of(s, *loop_yield(op, i)), natural_of(s, other));
-            if (op->kind == OP_FOR && natural_of(s, loop_arg(op, i)).attachment == FIXED) natural = natural_of(s, loop_arg(op, i));
+            if (op->kind == OP_FOR && natural_of(s, loop_arg(op, i)).attachment == FIXED)
+                natural = natural_of(s, loop_arg(op, i));
             set_natural(s, result, natural);
             if (last) set_natural(s, result, fixed(home_layout(s, result)));
             if (op->kind == OP_FOR) set_natural(s, loop_arg(op, i), natural_of(s, result));
@@ -134,8 +138,8 @@ static Value *remake(Inference *s, const Op *op, const Layout *operand_layout, c
 /* A mask that is all true on most tiles is applied under a branch: only edges and diagonals pay for it. */
 static Value *remake_select(Inference *s, const Op *op, const Layout *layout) {
     Lowering *l = s->l;
-    bool guard = op_enclosing_loop(op) && layout_count(layout, UNIT_REGISTER) >= GUARDED_REGISTERS && op->operands.at[0]->type.rank &&
-                 op->operands.at[1]->type.rank && !op->operands.at[2]->type.rank;
+    bool guard = op_enclosing_loop(op) && layout_count(layout, UNIT_REGISTER) >= GUARDED_REGISTERS &&
+                 op->operands.at[0]->type.rank && op->operands.at[1]->type.rank && !op->operands.at[2]->type.rank;
     Value *all = guard ? make_all(l, op->operands.at[0]) : NULL;
     Value *masked = remake(s, op, layout, layout);
     if (!all) return masked;
@@ -161,7 +165,8 @@ static Value *remake_slice(Inference *s, const Op *op, const Layout *layout) {
     if (slice_layout(s, op)) return remake(s, op, home_layout(s, source), layout);
     Value *window = spill(s, in_layout(s, source, home_layout(s, source)), source->type.rank - 1, false);
     for (int axis = 0; axis < source->type.rank; axis++)
-        window = window_at(s->l, window, axis, make_i32(s->l, op->attrs.axes.at[axis]), op_result(op)->type.lens[axis].size);
+        window =
+            window_at(s->l, window, axis, make_i32(s->l, op->attrs.axes.at[axis]), op_result(op)->type.lens[axis].size);
     return read_shared(s->l, window, layout);
 }
 
@@ -217,7 +222,8 @@ Value *in_layout(Inference *s, Value *value, const Layout *layout) {
     else if (value->op->blocks[0]) place_after(l, value->op);
     else place_before(l, value->op);
     if (layout_count(layout, UNIT_REGISTER) > MAX_THREAD_ELEMENTS) {
-        refuse(l, l->b.span, "each thread would hold %d elements of this tile, and the limit is %d", layout_count(layout, UNIT_REGISTER), MAX_THREAD_ELEMENTS);
+        refuse(l, l->b.span, "each thread would hold %d elements of this tile, and the limit is %d",
+               layout_count(layout, UNIT_REGISTER), MAX_THREAD_ELEMENTS);
         l->remedy = "use smaller tiles or more `warps`";
     }
     Natural natural = natural_of(s, value);
@@ -277,7 +283,8 @@ static void infer_op(Inference *s, Op *op) {
     Value *result = op_result(op);
     if (!result->type.rank && reads_tile(op)) {
         replace(s->l, result, produce(s, result, layout_blocked(s, &result->type, (Blocking){0})));
-    } else if (result->type.rank && natural_of(s, result).attachment == FIXED && op->kind != OP_VIEW && op->kind != OP_SLICE) {
+    } else if (result->type.rank && natural_of(s, result).attachment == FIXED && op->kind != OP_VIEW &&
+               op->kind != OP_SLICE) {
         in_layout(s, result, natural_of(s, result).layout);
         if (op->kind == OP_ATOMIC_ADD) op->kind = OP_LOAD; /* now dead, but conversions still go ahead of it */
     }
@@ -316,12 +323,15 @@ static void infer_team(Lowering *l, Block *block, int warps, int registers) {
 static void infer_roles(Lowering *l, Block *block, int warps, int registers) {
     if (!block->last->previous || block->last->previous->kind != OP_ROLE) return infer_team(l, block, warps, registers);
     EACH_OP (op, block)
-        if (op->kind == OP_ROLE) infer_roles(l, op->blocks[0], op->attrs.team_warps ? op->attrs.team_warps : op->attrs.warps, op->attrs.registers ? op->attrs.registers : registers);
+        if (op->kind == OP_ROLE)
+            infer_roles(l, op->blocks[0], op->attrs.team_warps ? op->attrs.team_warps : op->attrs.warps,
+                        op->attrs.registers ? op->attrs.registers : registers);
 }
 
 bool infer_layouts(Lowering *l) {
     order_accesses(l);
-    infer_roles(l, l->kernel->body, l->kernel->warps, MIN(THREAD_REGISTERS, SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->kernel->ctas_per_sm)));
+    infer_roles(l, l->kernel->body, l->kernel->warps,
+                MIN(THREAD_REGISTERS, SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->kernel->ctas_per_sm)));
     if (l->refusal) return false;
     rewrite(l, NULL);
     remove_dead(l);

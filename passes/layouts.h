@@ -28,20 +28,20 @@ typedef struct {
 /* tiling.c */
 const Layout *layout_intern(Lowering *l, Layout layout);
 typedef struct {
-    int axis, vector;  /* each thread holds runs of `vector` along `axis` */
-    int max_lanes;     /* along that axis; 0 for no limit */
-    bool no_replicas;  /* spare threads get padding */
+    int axis, vector; /* each thread holds runs of `vector` along `axis` */
+    int max_lanes;    /* along that axis; 0 for no limit */
+    bool no_replicas; /* spare threads get padding */
 } Blocking;
 const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blocking);
 const Layout *layout_reshaped(Lowering *l, const Layout *layout, const Type *from, const Type *to); /* or NULL */
-const Layout *layout_sliced(Lowering *l, const Layout *layout, int axis, int start, int size);     /* or NULL */
+const Layout *layout_sliced(Lowering *l, const Layout *layout, int axis, int start, int size);      /* or NULL */
 int layout_thread_span(const Layout *layout, int axis); /* the positions before registers alone move along the axis */
 int layout_threads_along(const Layout *layout, Unit unit, int axis);
 bool layout_is_padded(const Layout *layout, const Type *shape);
 
 /* layouts.c */
 Natural natural_of(Inference *s, Value *value);
-const Layout *home_layout(Inference *s, Value *value); /* its natural layout, or a plain one */
+const Layout *home_layout(Inference *s, Value *value);              /* its natural layout, or a plain one */
 Value *in_layout(Inference *s, Value *value, const Layout *layout); /* a scalar comes back as it is */
 Value *slice_registers(Lowering *l, Value *value, int axis, int start, int size, const Layout *layout);
 

@@ -1,4 +1,5 @@
-/* What the lowering passes share: their state, and tools for rewriting and analysing IR. pipeline.c lists the passes. */
+/* What the lowering passes share: their state, and tools for rewriting and analysing IR. pipeline.c lists the passes.
+ */
 #pragma once
 
 #include "passes/schedule.h"
@@ -15,9 +16,9 @@ typedef struct {
 } Decision;
 
 typedef enum {
-    LIFE_RING,    /* one copy per stage of its ring */
-    LIFE_KERNEL,  /* asynchronous stores may still be reading it at any time */
-    LIFE_BRIEF,   /* from its first window to its last use; others may then take its place */
+    LIFE_RING,   /* one copy per stage of its ring */
+    LIFE_KERNEL, /* asynchronous stores may still be reading it at any time */
+    LIFE_BRIEF,  /* from its first window to its last use; others may then take its place */
 } Lifetime;
 
 typedef struct {
@@ -39,11 +40,11 @@ typedef struct {
     const Target *target;
     const Request *request;
     Schedule *schedule;
-    Table forward;       /* values that have been replaced */
-    Table ranges;        /* the analyses' memory, cleared between passes */
-    Map axis_facts;      /* likewise */
-    Map layouts;         /* one copy of each, so that equal layouts are equal pointers */
-    Op **loop_ops;       /* by Loop.index, while loops still run over whole tiles */
+    Table forward;  /* values that have been replaced */
+    Table ranges;   /* the analyses' memory, cleared between passes */
+    Map axis_facts; /* likewise */
+    Map layouts;    /* one copy of each, so that equal layouts are equal pointers */
+    Op **loop_ops;  /* by Loop.index, while loops still run over whole tiles */
     VEC(Allocation) allocations;
     VEC(RingUse) rings;
     VEC(Decision) decisions;
@@ -114,7 +115,7 @@ Value *splat_source(Value *value);           /* the scalar that fills a tile; el
 bool value_is_number(Value *value, double number);
 bool view_permutes(const Op *view);
 Axes axes_identity(int rank);
-Axes axes_without(int rank, int axis);  /* for a view that drops `axis` */
+Axes axes_without(int rank, int axis);   /* for a view that drops `axis` */
 Axes axes_inserting(int rank, int axis); /* for a view of this rank in which `axis` is new */
 Type type_without(Type type, int axis);
 
@@ -185,7 +186,7 @@ static inline int team_count(const Lowering *l) { return l->schedule->mainloop =
 /* The passes, in order. Each returns false after refuse(). */
 void specialize(Lowering *l, const Module *hir);
 bool simplify(Lowering *l);
-bool canonicalize(Lowering *l);
+bool canonicalize_ops(Lowering *l);
 bool mask_tails(Lowering *l);
 bool legalize_products(Lowering *l);
 bool compact_loads(Lowering *l);

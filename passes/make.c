@@ -65,7 +65,8 @@ Value *make_iota(Lowering *l, Elem elem, Len len) {
 
 Value *make_transpose(Lowering *l, Value *value) {
     if (!value->type.rank) return value;
-    return make_view(l, value, (Type){.rank = 2, .lens = {value->type.lens[1], value->type.lens[0]}}, (Axes){2, {1, 0}});
+    return make_view(l, value, (Type){.rank = 2, .lens = {value->type.lens[1], value->type.lens[0]}},
+                     (Axes){2, {1, 0}});
 }
 
 Value *make_slice(Lowering *l, Value *value, int axis, int start, int size) {
@@ -79,11 +80,12 @@ Value *make_slice(Lowering *l, Value *value, int axis, int start, int size) {
 
 Value *make_expr(Lowering *l, const Expr *expr) {
     static const OpKind kinds[] = {
-        [EXPR_BIT_OR] = OP_OR, [EXPR_BIT_XOR] = OP_XOR,  [EXPR_BIT_AND] = OP_AND, [EXPR_SHL] = OP_SHL, [EXPR_SHR] = OP_SHR,
-        [EXPR_ADD] = OP_ADD,   [EXPR_SUB] = OP_SUB,      [EXPR_MUL] = OP_MUL,     [EXPR_DIV] = OP_FLOORDIV,
-        [EXPR_MOD] = OP_MOD,   [EXPR_CDIV] = OP_CDIV,    [EXPR_MIN] = OP_MIN,     [EXPR_MAX] = OP_MAX,
-        [EXPR_OR] = OP_OR,     [EXPR_AND] = OP_AND,      [EXPR_EQ] = OP_EQ,       [EXPR_NE] = OP_NE,
-        [EXPR_LT] = OP_LT,     [EXPR_LE] = OP_LE,        [EXPR_GT] = OP_LT,       [EXPR_GE] = OP_LE,
+        [EXPR_BIT_OR] = OP_OR,    [EXPR_BIT_XOR] = OP_XOR, [EXPR_BIT_AND] = OP_AND, [EXPR_SHL] = OP_SHL,
+        [EXPR_SHR] = OP_SHR,      [EXPR_ADD] = OP_ADD,     [EXPR_SUB] = OP_SUB,     [EXPR_MUL] = OP_MUL,
+        [EXPR_DIV] = OP_FLOORDIV, [EXPR_MOD] = OP_MOD,     [EXPR_CDIV] = OP_CDIV,   [EXPR_MIN] = OP_MIN,
+        [EXPR_MAX] = OP_MAX,      [EXPR_OR] = OP_OR,       [EXPR_AND] = OP_AND,     [EXPR_EQ] = OP_EQ,
+        [EXPR_NE] = OP_NE,        [EXPR_LT] = OP_LT,       [EXPR_LE] = OP_LE,       [EXPR_GT] = OP_LT,
+        [EXPR_GE] = OP_LE,
     };
     if (expr->kind == EXPR_CONST) return make_int(l, expr->value);
     if (expr->kind == EXPR_DIM)

@@ -1,6 +1,6 @@
 /* Makes short last tiles explicit. From here on a tile always has its full size, and the positions past its end hold
- * anything; so they are filled before a reduction and masked at a store, unless the tensor's own edge already does that.
- * Products mask their summed axis with the same tools. */
+ * anything; so they are filled before a reduction and masked at a store, unless the tensor's own edge already does
+ * that. Products mask their summed axis with the same tools. */
 #include "passes/lower.h"
 
 #include <math.h>
@@ -30,7 +30,8 @@ static Value *tail_mask(Lowering *l, const Type *shape, int axis) {
     Value *length = tile_length(l, shape->lens[axis]);
     if (!length) return NULL;
     Value *positions = make_iota(l, ELEM_I64, shape->lens[axis]);
-    Attrs marked = {.loop = shape->lens[axis].loop}; /* tells this comparison from the user's own, until products are done */
+    Attrs marked = {
+        .loop = shape->lens[axis].loop}; /* tells this comparison from the user's own, until products are done */
     Value *valid = make_value(l, OP_LT, type_with_elem(positions->type, ELEM_BOOL), VALUES(positions, length), marked);
     return make_along(l, valid, axis, *shape);
 }
@@ -40,7 +41,8 @@ Value *mask_tail(Lowering *l, Value *value, int axis, Value *fill) {
     return mask ? make_splat(l, make_select(l, mask, value, fill), value->type) : value;
 }
 
-/* Whether an index that counts along the loop's tiles has left the tensor wherever the loop, ending at `hi`, is short. */
+/* Whether an index that counts along the loop's tiles has left the tensor wherever the loop, ending at `hi`, is short.
+ */
 static bool ends_outside(Lowering *l, const Op *loop, Value *hi, Affine past_edge, int size, int depth) {
     if (divides_evenly(l, loop, hi, size)) return true;
     const Op *least = depth < 4 ? value_op(hi, OP_MIN) : NULL;
@@ -78,7 +80,8 @@ bool tail_is_zero(Lowering *l, Value *value, int axis) {
     while (!value->block && value->type.elem != ELEM_UE8M0) { /* which has no zero */
         const Op *op = value->op;
         if (op->kind == OP_LOAD) return tail_is_outside(l, op, &value->type, axis);
-        if (op->kind == OP_SELECT) return is_tail_mask(op->operands.at[0], axis) && value_is_number(op->operands.at[2], 0);
+        if (op->kind == OP_SELECT)
+            return is_tail_mask(op->operands.at[0], axis) && value_is_number(op->operands.at[2], 0);
         if (op->kind == OP_VIEW) axis = op->attrs.axes.at[axis];
         else if (op->kind != OP_CAST) return false;
         if (axis == NO_AXIS) return false;
@@ -124,7 +127,8 @@ static Value *guard_extract(Lowering *l, const Op *op) {
     Value *piece = resample(l, tile, op->attrs.axis, position, 1, 1);
     piece = piece ? make_view(l, piece, type, axes_without(tile->type.rank, op->attrs.axis))
                   : build_value(&l->b, OP_EXTRACT, type, VALUES(tile, position), &op->attrs);
-    return make_splat(l, make_select(l, inside, piece, build_const(&l->b, type.elem, number_decode(0, type.elem))), type);
+    return make_splat(l, make_select(l, inside, piece, build_const(&l->b, type.elem, number_decode(0, type.elem))),
+                      type);
 }
 
 static Value *mask_op(Lowering *l, Op *op) {

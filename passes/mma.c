@@ -1,5 +1,5 @@
-/* Lowers a product to `mma`: spreads the atom over the team's warps, and brings each operand to where the atom reads it.
- * An operand in a ring is used there if it can be; any other gets a buffer of its own, or stays in registers. */
+/* Lowers a product to `mma`: spreads the atom over the team's warps, and brings each operand to where the atom reads
+ * it. An operand in a ring is used there if it can be; any other gets a buffer of its own, or stays in registers. */
 #include "passes/layouts.h"
 
 enum {
@@ -53,7 +53,8 @@ const Layout *product_layout(const Inference *s, const Op *matmul) {
     const Type *type = &op_result(matmul)->type;
     if (matmul->attrs.atom->family == FAMILY_FMA) {
         int64_t per_thread = type_elements(type) / ((int64_t)s->warps * WARP_LANES);
-        return layout_blocked(s, type, (Blocking){1, (int)gcd(type->lens[1].size, per_thread >= 16 ? 4 : 1), .max_lanes = 16});
+        return layout_blocked(s, type,
+                              (Blocking){1, (int)gcd(type->lens[1].size, per_thread >= 16 ? 4 : 1), .max_lanes = 16});
     }
     Tiling tiling = choose_tiling(s, matmul);
     return tiling_layout(s->l, &tiling, FRAGMENT_C, 0);
@@ -71,7 +72,8 @@ typedef struct {
 static Operand operand_of(const Op *matmul, int side, const Layout *layout, const Tiling *tiling) {
     Value *value = matmul->operands.at[side];
     int k = matmul->attrs.atom->k;
-    Operand operand = {value, side, 0, value->type.lens[!side].size, layout_extent(layout, side), side ? tiling->n : tiling->atom->m};
+    Operand operand = {
+        value, side, 0, value->type.lens[!side].size, layout_extent(layout, side), side ? tiling->n : tiling->atom->m};
     const Op *strip = value_op(value, OP_SLICE);
     if (strip && strip->operands.at[0]->type.lens[side].size == value->type.lens[side].size && operand.depth % k == 0 &&
         strip->attrs.axes.at[!side] % k == 0 && strip->operands.at[0]->type.lens[!side].size % k == 0) {
@@ -87,13 +89,15 @@ static const char *why_not_in_place(Lowering *l, const Atom *atom, const Operand
     if (atom->family == FAMILY_FMA) return NULL;
     bool k_major = window->op->attrs.axes.at[!operand->side] == 1;
     if (!k_major && atom_operand_bits(atom) != 16)
-        return arena_printf(l->arena, "%c is %c-major, and %s needs K-major. Store it as (%c, K)", "AB"[operand->side], "MN"[operand->side], atom->name, "MN"[operand->side]);
+        return arena_printf(l->arena, "%c is %c-major, and %s needs K-major. Store it as (%c, K)", "AB"[operand->side],
+                            "MN"[operand->side], atom->name, "MN"[operand->side]);
     int64_t k_start = 0, other_start = 0;
     value_is_int(window->op->operands.at[1 + k_major], &k_start);
     value_is_int(window->op->operands.at[1 + !k_major], &other_start);
     int grain = k_major ? 8 : buffer->panel_elems;
-    bool fills = buffer->swizzle_bytes && operand->depth % atom->k == 0 && k_start % atom->k == 0 && other_start % grain == 0 &&
-                 operand->extent == window->type.lens[operand->side].size && operand->width % grain == 0;
+    bool fills = buffer->swizzle_bytes && operand->depth % atom->k == 0 && k_start % atom->k == 0 &&
+                 other_start % grain == 0 && operand->extent == window->type.lens[operand->side].size &&
+                 operand->width % grain == 0;
     return fills ? NULL : "its tile is not a whole number of instructions";
 }
 
@@ -118,7 +122,8 @@ static Value *own_window(Inference *s, const Op *matmul, const Operand *operand)
     Builder outer = l->b;
     place_before(l, op_within((Op *)matmul, value_block(value)));
     Value *tile = in_layout(s, value, home_layout(s, value));
-    Buffer *buffer = buffer_add(l, "operand", value->type.elem, 2, k_major ? (int[]){extent, padded} : (int[]){padded, extent}, LIFE_BRIEF, NULL);
+    Buffer *buffer = buffer_add(l, "operand", value->type.elem, 2,
+                                k_major ? (int[]){extent, padded} : (int[]){padded, extent}, LIFE_BRIEF, NULL);
     if (k_major) buffer_swizzle(buffer);
     if (padded > depth || extent > rows) {
         Value *whole = shape_window(l, buffer, side, k_major, extent, padded);
@@ -154,7 +159,8 @@ static void place_operand(Inference *s, const Op *matmul, Operand *operand) {
 }
 
 /* Part of an operand, in the form that the atom takes: `tiling` covers `size` of its other axis from `first` on. */
-static Value *operand_piece(Inference *s, const Operand *operand, const Tiling *whole, const Tiling *tiling, int first, int size, int start, int depth) {
+static Value *operand_piece(Inference *s, const Operand *operand, const Tiling *whole, const Tiling *tiling, int first,
+                            int size, int start, int depth) {
     Lowering *l = s->l;
     Value *value = operand->value;
     int side = operand->side;
@@ -162,7 +168,8 @@ static Value *operand_piece(Inference *s, const Operand *operand, const Tiling *
     start += operand->start;
     if (value_op(value, OP_SHARED_LOAD)) value = value->op->operands.at[0];
     if (value->type.shared) {
-        Value *window = window_at(l, window_at(l, value, side, make_i32(l, first), size), !side, make_i32(l, start), depth);
+        Value *window =
+            window_at(l, window_at(l, value, side, make_i32(l, first), size), !side, make_i32(l, start), depth);
         bool in_place = operand->value->type.shared && tiling->atom->family != FAMILY_SYNC;
         return in_place ? window : read_shared(l, window, tiling_layout(l, tiling, fragment, depth));
     }
@@ -173,26 +180,34 @@ static Value *operand_piece(Inference *s, const Operand *operand, const Tiling *
 
 /* A factor needs the product apart from the running sum. Where both would not fit, it takes two passes. */
 static int halving_axis(const Tiling *tiling, const Operand *operands, const Type *type) {
-    if (layout_count(type->layout, UNIT_REGISTER) <= ROOMY_REGISTERS || layout_is_padded(type->layout, type)) return NO_AXIS;
+    if (layout_count(type->layout, UNIT_REGISTER) <= ROOMY_REGISTERS || layout_is_padded(type->layout, type))
+        return NO_AXIS;
     if (tiling->repeats[0] % 2 == 0) return 0;
     const Value *b = operands[1].value;
     bool k_major = !b->type.shared || b->op->attrs.axes.at[0] == 1;
-    return tiling->warps[1] == 1 && k_major && (tiling->repeats[1] % 2 == 0 || (tiling->repeats[1] == 1 && tiling->n % (2 * tiling->atom->n_step) == 0)) ? 1 : NO_AXIS;
+    return tiling->warps[1] == 1 && k_major &&
+                   (tiling->repeats[1] % 2 == 0 ||
+                    (tiling->repeats[1] == 1 && tiling->n % (2 * tiling->atom->n_step) == 0))
+               ? 1
+               : NO_AXIS;
 }
 
-static Value *multiply(Inference *s, const Operand *operands, const Tiling *whole, const Tiling *tiling, const int *first, Type type, Value *sum) {
+static Value *multiply(Inference *s, const Operand *operands, const Tiling *whole, const Tiling *tiling,
+                       const int *first, Type type, Value *sum) {
     const Atom *atom = tiling->atom;
     /* mma.sync takes a step at a time, so that few fragments are live at once. */
     int step = atom->family == FAMILY_SYNC ? atom->k : operands[0].depth;
     type.elem = atom->sum;
     int needs = tiling->n * elem_bits(atom->sum) / 64 + WORKING_REGISTERS;
     if (atom->family == FAMILY_WGMMA && needs > s->registers) {
-        refuse(s->l, s->l->b.span, "an instruction %d columns wide needs %d registers, and each thread has %d", tiling->n, needs, s->registers);
+        refuse(s->l, s->l->b.span, "an instruction %d columns wide needs %d registers, and each thread has %d",
+               tiling->n, needs, s->registers);
         s->l->remedy = "use a narrower tile, fewer `warps` or a lower `occupancy`";
     }
     for (int start = 0; start < operands[0].depth; start += step) {
         Value *in[3] = {[2] = sum};
-        for (int side = 0; side < 2; side++) in[side] = operand_piece(s, &operands[side], whole, tiling, first[side], type.lens[side].size, start, step);
+        for (int side = 0; side < 2; side++)
+            in[side] = operand_piece(s, &operands[side], whole, tiling, first[side], type.lens[side].size, start, step);
         sum = build_value(&s->l->b, OP_MMA, type, (Values){in, sum ? 3 : 2}, &(Attrs){.atom = atom, .n = tiling->n});
     }
     return sum;
@@ -213,7 +228,8 @@ Value *lower_product(Inference *s, const Op *matmul) {
     if (matmul->operands.count < 4) return multiply(s, operands, &whole, &whole, (int[]){0, 0}, type, sum);
 
     Value *factor = in_layout(s, in[3], type.layout), *pieces[2];
-    int axis = atom->family == FAMILY_FMA ? NO_AXIS : halving_axis(&whole, operands, &type), count = axis == NO_AXIS ? 1 : 2;
+    int axis = atom->family == FAMILY_FMA ? NO_AXIS : halving_axis(&whole, operands, &type),
+        count = axis == NO_AXIS ? 1 : 2;
     Type piece = type;
     if (count == 2) {
         *(tiling.repeats[axis] > 1 ? &tiling.repeats[axis] : &tiling.n) /= 2;

@@ -3,10 +3,12 @@
 
 /* Whether the value is defined outside the loop, or can be moved there along with what it needs. */
 static bool hoist_value(Op *loop, Value *value, bool commit, int *fuel) {
-    if (value->block ? !op_within(value->block->first, loop->blocks[0]) : !op_within(value->op, loop->blocks[0])) return true;
+    if (value->block ? !op_within(value->block->first, loop->blocks[0]) : !op_within(value->op, loop->blocks[0]))
+        return true;
     Op *op = value->op;
     if (value->block || op->parent != loop->blocks[0] || --*fuel < 0) return false;
-    if (!op_has(op, ELEMENTWISE) && op->kind != OP_VIEW && !op_reads_input(op) && (op->operands.count || !op_has(op, PURE)))
+    if (!op_has(op, ELEMENTWISE) && op->kind != OP_VIEW && !op_reads_input(op) &&
+        (op->operands.count || !op_has(op, PURE)))
         return false;
     EACH (operand, op->operands)
         if (!hoist_value(loop, *operand, commit, fuel)) return false;
@@ -25,7 +27,8 @@ static void hoist_from(Block *block) {
         next = op->next;
         for (int i = 0; i < 2 && op->blocks[i]; i++) hoist_from(op->blocks[i]);
         Op *loop = block->owner;
-        if (loop && loop->kind == OP_FOR && worth_hoisting(op, loop) && hoist_value(loop, op_result(op), false, &(int){32}))
+        if (loop && loop->kind == OP_FOR && worth_hoisting(op, loop) &&
+            hoist_value(loop, op_result(op), false, &(int){32}))
             hoist_value(loop, op_result(op), true, &(int){32});
     }
 }

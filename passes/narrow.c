@@ -5,7 +5,9 @@ static bool fits(Lowering *l, Value *value) {
     return value->type.elem != ELEM_I64 || range_within(range_of(l, value), INT32_MIN, INT32_MAX);
 }
 
-static Value *narrowed(Lowering *l, Value *value) { return value->type.elem == ELEM_I64 ? make_cast(l, value, ELEM_I32) : value; }
+static Value *narrowed(Lowering *l, Value *value) {
+    return value->type.elem == ELEM_I64 ? make_cast(l, value, ELEM_I32) : value;
+}
 
 static void widen_for_users(Lowering *l, Value *old, Value *narrow) {
     Value *wide = build_value(&l->b, OP_CAST, type_with_elem(narrow->type, ELEM_I64), VALUES(narrow), NULL);
@@ -29,9 +31,10 @@ static void narrow_loop(Lowering *l, Op *loop) {
 
 static bool is_narrowable(Lowering *l, const Op *op) {
     static const bool same_in_32_bits[OP_COUNT] = {
-        [OP_DIM] = true, [OP_IOTA] = true, [OP_VIEW] = true, [OP_SLICE] = true, [OP_RESHAPE] = true, [OP_ADD] = true,
-        [OP_SUB] = true, [OP_MUL] = true,  [OP_FLOORDIV] = true, [OP_MOD] = true, [OP_MIN] = true,  [OP_MAX] = true,
-        [OP_AND] = true, [OP_EQ] = true,   [OP_NE] = true,   [OP_LT] = true,    [OP_LE] = true,      [OP_SELECT] = true,
+        [OP_DIM] = true, [OP_IOTA] = true, [OP_VIEW] = true,   [OP_SLICE] = true,    [OP_RESHAPE] = true,
+        [OP_ADD] = true, [OP_SUB] = true,  [OP_MUL] = true,    [OP_FLOORDIV] = true, [OP_MOD] = true,
+        [OP_MIN] = true, [OP_MAX] = true,  [OP_AND] = true,    [OP_EQ] = true,       [OP_NE] = true,
+        [OP_LT] = true,  [OP_LE] = true,   [OP_SELECT] = true,
     };
     if (!same_in_32_bits[op->kind] || !fits(l, op_result(op))) return false;
     bool wide = op_result(op)->type.elem == ELEM_I64;
@@ -55,7 +58,8 @@ static void narrow_op(Lowering *l, Op *op) {
     EACH (operand, op->operands) PUSH(l->arena, operands, narrowed(l, *operand));
     Value *old = op_result(op);
     bool compares = old->type.elem == ELEM_BOOL;
-    Value *narrow = build_value(&l->b, op->kind, compares ? old->type : type_with_elem(old->type, ELEM_I32), operands, &op->attrs);
+    Value *narrow =
+        build_value(&l->b, op->kind, compares ? old->type : type_with_elem(old->type, ELEM_I32), operands, &op->attrs);
     if (compares) replace(l, old, narrow);
     else widen_for_users(l, old, narrow);
 }

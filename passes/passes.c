@@ -4,7 +4,9 @@
 
 static Pins source_pins(const Profile *profile) {
     EACH (block, profile->hir->schedules)
-        if ((!block->on || block->on == profile->request->target) && (!block->when || expr_eval(block->when, profile->dims))) return block->pins;
+        if ((!block->on || block->on == profile->request->target) &&
+            (!block->when || expr_eval(block->when, profile->dims)))
+            return block->pins;
     return (Pins){0};
 }
 
@@ -14,7 +16,8 @@ static void warn_of_slow_products(Compiler *c, const Lowering *l) {
         const Atom *atom = atom_find(decision->option);
         if (!atom || (decision->reason && atom->family == FAMILY_FMA)) continue;
         if (!decision->reason && blocked && atom->family == FAMILY_FMA && l->schedule->mma != MMA_FMA)
-            diag_warning(c, decision->span, "this product does not run on the tensor cores: for %s, %s", blocked->option, blocked->reason);
+            diag_warning(c, decision->span, "this product does not run on the tensor cores: for %s, %s",
+                         blocked->option, blocked->reason);
         blocked = decision->reason ? decision : NULL;
     }
 }
@@ -35,18 +38,22 @@ Module *passes_run(Compiler *c, const Module *hir, const Request *request) {
     if (request->stop_after && !is_pass(request->stop_after)) {
         Text names = {c->arena};
         for (int i = 0; pass_name(i); i++) text_printf(&names, "%s%s", i ? ", " : "", pass_name(i));
-        return diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", request->stop_after, names.at), NULL;
+        return diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", request->stop_after,
+                          names.at),
+               NULL;
     }
     Profile profile = profile_kernel(c->arena, hir, request);
     Schedule values = schedule_new(c->arena, hir), pinned = schedule_new(c->arena, hir);
     Pins pins = source_pins(&profile);
-    if (!schedule_pin(c, hir, pins, &values, &pinned) || !schedule_pin(c, hir, request->pins, &values, &pinned)) return NULL;
+    if (!schedule_pin(c, hir, pins, &values, &pinned) || !schedule_pin(c, hir, request->pins, &values, &pinned))
+        return NULL;
     Candidates candidates = rank_schedules(c->arena, &profile, &values, &pinned);
     Lowering l = {0}, refused = {0};
     EACH (candidate, candidates) {
         l = (Lowering){c->arena, .target = request->target, .request = request, .schedule = &candidate->schedule};
         if (!lower(&l, hir)) {
-            /* With pins, the best proposal shows what the user meant; without, the most modest shows what cannot fit. */
+            /* With pins, the best proposal shows what the user meant; without, the most modest shows what cannot fit.
+             */
             if (!refused.refusal || !(pins.count || request->pins.count)) refused = l;
             continue;
         }

@@ -8,18 +8,18 @@ typedef struct {
 
 static const Pass passes[] = {
     {"simplify", simplify},
-    {"canonicalize", canonicalize},
-    {"masks", mask_tails},           /* these two need the loops over whole tiles, which distribute takes apart */
+    {"canonicalize", canonicalize_ops},
+    {"masks", mask_tails}, /* these two need the loops over whole tiles, which distribute takes apart */
     {"products", legalize_products},
-    {"compact", compact_loads},      /* after products, whose strips make scales constant */
+    {"compact", compact_loads}, /* after products, whose strips make scales constant */
     {"distribute", distribute},
-    {"hoist", hoist},                /* a load's ring is in the loop where it ends up */
+    {"hoist", hoist}, /* a load's ring is in the loop where it ends up */
     {"roles", slice_roles},
-    {"layouts", infer_layouts},      /* each role has its own number of warps */
-    {"sink", sink},                  /* puts the reads of scales between a product and its await */
+    {"layouts", infer_layouts}, /* each role has its own number of warps */
+    {"sink", sink},             /* puts the reads of scales between a product and its await */
     {"plan", plan_shared},
-    {"waits", place_waits},          /* a stage can be released late only if the ring has another */
-    {"narrow", narrow_integers},     /* last, since the analyses of indices follow only i64 */
+    {"waits", place_waits},      /* a stage can be released late only if the ring has another */
+    {"narrow", narrow_integers}, /* last, since the analyses of indices follow only i64 */
 };
 
 const char *pass_name(int index) { return index < COUNT(passes) ? passes[index].name : NULL; }

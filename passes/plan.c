@@ -51,7 +51,9 @@ static int64_t place_brief(Lowering *l, const Map *lives) {
             const Life *rival = life_of(lives, other->buffer);
             int64_t rival_end = other->buffer->offset_bytes + buffer_bytes(other->buffer);
             bool apart = team_count(l) == 1 && (rival->last < life->first->order || life->last < rival->first->order);
-            if (other->lifetime != LIFE_BRIEF || apart || rival_end <= offset || offset + buffer_bytes(entry->buffer) <= other->buffer->offset_bytes) continue;
+            if (other->lifetime != LIFE_BRIEF || apart || rival_end <= offset ||
+                offset + buffer_bytes(entry->buffer) <= other->buffer->offset_bytes)
+                continue;
             offset = round_up(rival_end, buffer_alignment(entry->buffer));
             other = l->allocations.at - 1;
         }
@@ -79,7 +81,9 @@ static int64_t place_rest(Lowering *l, int64_t start) {
     return start;
 }
 
-static int *pinned_stages(const Lowering *l, const RingUse *use) { return use->loop ? &l->schedule->loops[use->loop->index].stages : NULL; }
+static int *pinned_stages(const Lowering *l, const RingUse *use) {
+    return use->loop ? &l->schedule->loops[use->loop->index].stages : NULL;
+}
 
 /* Sets the stages of the rings in loops, or of the others; `forced` overrides pins. */
 static void set_stages(Lowering *l, bool in_loops, int stages, bool forced) {
@@ -108,7 +112,8 @@ static bool refuse_size(Lowering *l, int64_t start, int limit) {
         text_printf(&list, "%.4g KiB", buffer->stage_bytes / 1024.0);
         if (list.length > 400) break;
     }
-    refuse(l, (Span){0}, "this schedule needs %.4g KiB of shared memory (%s); %s allows %.4g KiB", (double)total / 1024, text_string(&list), l->target->name, limit / 1024.0);
+    refuse(l, (Span){0}, "this schedule needs %.4g KiB of shared memory (%s); %s allows %.4g KiB", (double)total / 1024,
+           text_string(&list), l->target->name, limit / 1024.0);
     int fits = l->rings.count ? grow_stages(l, true, MAX_STAGES, true, start, limit) : 0;
     l->remedy = fits ? arena_printf(l->arena, "`stages = %d` fits", fits) : "use smaller tiles";
     return false;
@@ -131,7 +136,8 @@ bool plan_shared(Lowering *l) {
     int reserved = target->shared_bytes < target->shared_bytes_per_sm ? RESERVED_PER_CTA : 0;
     int limit = MIN(target->shared_bytes, target->shared_bytes_per_sm / l->schedule->occupancy - reserved);
     int64_t start = place_brief(l, &lives);
-    if (!grow_stages(l, true, MIN(l->schedule->depth, MAX_STAGES), false, start, limit)) return refuse_size(l, start, limit);
+    if (!grow_stages(l, true, MIN(l->schedule->depth, MAX_STAGES), false, start, limit))
+        return refuse_size(l, start, limit);
     grow_stages(l, false, l->schedule->persistent ? 2 : 1, false, start, limit);
     l->kernel->shared_bytes = (int)place_rest(l, start);
     EACH (use, l->rings)

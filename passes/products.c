@@ -1,7 +1,9 @@
 /* Gives each product an atom, and operands of exactly that atom's types with zeros past the end of the summed axis.
- * Operands widen only where no bit is lost. Scales, and atoms that sum in too few bits, cut the summed axis into strips:
+ * Operands widen only where no bit is lost. Scales, and atoms that sum in too few bits, cut the summed axis into
+ * strips:
  *
- *     matmul scaled(%a, %sa), %b, %acc      becomes, strip by strip,      %acc = matmul %a[:, strip], %b[strip, :], %acc, %sa
+ *     matmul scaled(%a, %sa), %b, %acc      becomes, strip by strip,      %acc = matmul %a[:, strip], %b[strip, :],
+ * %acc, %sa
  *
  * where a fourth operand multiplies the strip's sum before it is added in f32. */
 #include "passes/lower.h"
@@ -21,9 +23,9 @@ typedef struct {
 
 static Precision precision_of(Elem elem) {
     static const Precision floats[ELEM_COUNT] = {
-        [ELEM_F16] = {11, -24, 16},  [ELEM_BF16] = {8, -133, 128},  [ELEM_F32] = {24, -149, 128},
+        [ELEM_F16] = {11, -24, 16},    [ELEM_BF16] = {8, -133, 128},   [ELEM_F32] = {24, -149, 128},
         [ELEM_TF32] = {11, -136, 128}, [ELEM_F64] = {53, -1074, 1024}, [ELEM_E4M3] = {4, -9, 9},
-        [ELEM_E5M2] = {3, -16, 16},  [ELEM_E2M1] = {2, -1, 3},      [ELEM_UE4M3] = {4, -9, 9},
+        [ELEM_E5M2] = {3, -16, 16},    [ELEM_E2M1] = {2, -1, 3},       [ELEM_UE4M3] = {4, -9, 9},
         [ELEM_UE8M0] = {1, -127, 128},
     };
     int bits = elem_bits(elem);
@@ -33,7 +35,8 @@ static Precision precision_of(Elem elem) {
 static bool elem_holds(Elem wide, Elem narrow) {
     if (wide == narrow) return true;
     if (!elem_is_float(wide))
-        return elem_is_int(narrow) && elem_bits(narrow) < elem_bits(wide) && elem_is_signed(narrow) <= elem_is_signed(wide);
+        return elem_is_int(narrow) && elem_bits(narrow) < elem_bits(wide) &&
+               elem_is_signed(narrow) <= elem_is_signed(wide);
     if (wide == ELEM_E4M3 && narrow == ELEM_UE4M3) return true;
     Precision w = precision_of(wide), n = precision_of(narrow);
     bool keeps_infinity = elem_bits(wide) > 8 || elem_bits(narrow) < 8;
@@ -96,7 +99,8 @@ static const char *why_not(Lowering *l, const Atom *atom, const Operand *operand
         return arena_printf(l->arena, "it computes %d rows, and the tile has %d", atom->m, rows);
     for (int i = 0; i < 2; i++)
         if (operands[i].scale && operands[i].run < depth && operands[i].run % atom->k)
-            return arena_printf(l->arena, "it sums %d terms at once, and a scale lasts for %d", atom->k, operands[i].run);
+            return arena_printf(l->arena, "it sums %d terms at once, and a scale lasts for %d", atom->k,
+                                operands[i].run);
     return NULL;
 }
 
@@ -112,7 +116,8 @@ static const Atom *choose_atom(Lowering *l, Span span, const Operand *operands, 
         if (why && !*why && takes_unchanged(atom, operands))
             why = arena_printf(l->arena, "%s does not have it", l->target->name);
         if (why && *why) decide(l, span, "product", atom->name, why);
-        bool widens_less = best && atom->rate == best->rate && takes_unchanged(atom, operands) > takes_unchanged(best, operands);
+        bool widens_less =
+            best && atom->rate == best->rate && takes_unchanged(atom, operands) > takes_unchanged(best, operands);
         if (!why && (!best || atom->rate > best->rate || widens_less)) best = atom;
     }
     return best;
@@ -123,7 +128,8 @@ static Value *zero_tail(Lowering *l, Value *value, int axis) {
     if (tail_is_zero(l, value, axis)) return value;
     const Op *view = value_op(value, OP_VIEW);
     if (view && view_permutes(view))
-        return make_view(l, zero_tail(l, view->operands.at[0], view->attrs.axes.at[axis]), value->type, view->attrs.axes);
+        return make_view(l, zero_tail(l, view->operands.at[0], view->attrs.axes.at[axis]), value->type,
+                         view->attrs.axes);
     return mask_tail(l, value, axis, make_number(l, value->type.elem, 0));
 }
 
@@ -138,16 +144,19 @@ static Value *strip_factor(Lowering *l, const Operand *operand, int start, Type 
     return make_along(l, scale, !axis, result);
 }
 
-static Value *sum_strips(Lowering *l, const Atom *atom, const Operand *operands, Value *sum, Value *factor, Type type, bool fast) {
+static Value *sum_strips(Lowering *l, const Atom *atom, const Operand *operands, Value *sum, Value *factor, Type type,
+                         bool fast) {
     int depth = operands[0].values->type.lens[1].size, strip = depth;
     bool promotes = atom->exact_terms && !fast;
     for (int i = 0; i < 2; i++)
         if (operands[i].scale) strip = (int)gcd(strip, operands[i].run);
-    if (promotes && strip > atom->exact_terms) strip = strip == depth ? atom->exact_terms : (int)gcd(strip, atom->exact_terms);
+    if (promotes && strip > atom->exact_terms)
+        strip = strip == depth ? atom->exact_terms : (int)gcd(strip, atom->exact_terms);
     if (promotes && !factor && (sum || strip < depth)) factor = make_number(l, ELEM_F32, 1);
     for (int start = 0; start < depth; start += strip) {
         int size = MIN(strip, depth - start);
-        Value *in[] = {make_slice(l, operands[0].values, 1, start, size), make_slice(l, operands[1].values, 0, start, size), sum, factor};
+        Value *in[] = {make_slice(l, operands[0].values, 1, start, size),
+                       make_slice(l, operands[1].values, 0, start, size), sum, factor};
         for (int i = 0; i < 2; i++) {
             Value *scale = operands[i].scale ? strip_factor(l, &operands[i], start, type) : NULL;
             if (scale) in[3] = in[3] ? make(l, OP_MUL, in[3], scale) : scale;
@@ -176,7 +185,8 @@ static Value *legalize(Lowering *l, Op *op) {
     if (op->kind != OP_MATMUL) return NULL;
     bool swap = l->schedule->swap;
     Value *in[4] = {0};
-    for (int i = 0; i < op->operands.count; i++) in[i] = swap ? make_transpose(l, op->operands.at[i ^ (i < 2)]) : op->operands.at[i];
+    for (int i = 0; i < op->operands.count; i++)
+        in[i] = swap ? make_transpose(l, op->operands.at[i ^ (i < 2)]) : op->operands.at[i];
     Operand operands[] = {operand_of(l, in[0], 1), operand_of(l, in[1], 0)};
     Type type = {op_result(op)->type.elem, 2, {in[0]->type.lens[0], in[1]->type.lens[1]}};
     absorb_short_scales(l, operands);

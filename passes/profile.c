@@ -79,23 +79,27 @@ static bool only_sums(const Op *loop) {
 static void profile_loop(Profiler *p, const Op *op, int parent) {
     LoopProfile *loops = p->profile->loops, *loop = &loops[op->attrs.loop->index];
     const Fact *lo = &p->facts[op->operands.at[0]->id], *hi = &p->facts[op->operands.at[1]->id];
-    *loop = (LoopProfile){parent, op->kind == OP_PARALLEL, .extent = hi->typical - lo->typical, .only_sums = op->kind == OP_FOR && only_sums(op)};
+    *loop = (LoopProfile){parent, op->kind == OP_PARALLEL, .extent = hi->typical - lo->typical,
+                          .only_sums = op->kind == OP_FOR && only_sums(op)};
     if ((loop->ragged = isnan(loop->extent))) loop->extent = 0; /* until an access shows what it runs over */
     loop->extent = MAX(loop->extent, 0);
     for (int i = parent; i >= 0; i = loops[i].parent)
-        if ((lo->varies | hi->varies) & loop_bit(i)) *(loop->parallel ? &loops[i].shapes_later : &loops[i].steers) = true;
+        if ((lo->varies | hi->varies) & loop_bit(i))
+            *(loop->parallel ? &loops[i].shapes_later : &loops[i].steers) = true;
     for (int i = 0, kept = 0; i < op->results.count && kept < COUNT(loop->carried); i++) {
         const Type *type = &op->results.at[i]->type;
         if (type->rank > 1) loop->carried[kept++] = volume_of(type, MAX(elem_bits(type->elem), 16) / 32.0);
     }
-    p->facts[op->blocks[0]->args.at[0]->id] = (Fact){lo->typical + loop->extent / 2, lo->varies | loop_bit(op->attrs.loop->index)};
+    p->facts[op->blocks[0]->args.at[0]->id] =
+        (Fact){lo->typical + loop->extent / 2, lo->varies | loop_bit(op->attrs.loop->index)};
 }
 
 /* A loop whose bounds come from memory is taken to share out the longest axis that it indexes among the groups. */
 static void guess_extent(Profiler *p, int index, double length) {
     LoopProfile *loops = p->profile->loops;
     for (int i = loops[index].parent; i >= 0; i = loops[i].parent)
-        if (loops[i].shapes_later || loops[i].steers) length /= MAX(1, p->profile->hir->loops.at[i]->tiled ? 1 : loops[i].extent);
+        if (loops[i].shapes_later || loops[i].steers)
+            length /= MAX(1, p->profile->hir->loops.at[i]->tiled ? 1 : loops[i].extent);
     loops[index].extent = MAX(loops[index].extent, length);
 }
 
@@ -109,7 +113,8 @@ static void profile_access(Profiler *p, const Op *op, int loop, Fact *fact) {
         access.varies |= varies;
         int last = varies ? 63 - __builtin_clzll(varies) : -1;
         if (last < 0 || !op->operands.at[i]->type.rank) continue;
-        if (i == profile->request->facts[param->index].unit_axis && type->rank) profile->loops[last].along_memory = true;
+        if (i == profile->request->facts[param->index].unit_axis && type->rank)
+            profile->loops[last].along_memory = true;
         if (profile->loops[last].ragged) guess_extent(p, last, (double)expr_eval(param->shape[i], profile->dims));
     }
     PUSH(p->arena, profile->accesses, access);
@@ -120,7 +125,8 @@ static void profile_access(Profiler *p, const Op *op, int loop, Fact *fact) {
 static void profile_product(Profiler *p, const Op *op, int loop) {
     const Target *target = p->profile->request->target;
     const Type *a = &op->operands.at[0]->type, *b = &op->operands.at[1]->type;
-    ProductProfile product = {loop, a->lens[0], b->lens[1], a->lens[1], .sum_bits = elem_bits(op_result(op)->type.elem)};
+    ProductProfile product = {loop, a->lens[0], b->lens[1], a->lens[1],
+                              .sum_bits = elem_bits(op_result(op)->type.elem)};
     Elem elems[2];
     for (int i = 0; i < 2; i++) {
         const Value *value = op->operands.at[i];
@@ -152,10 +158,16 @@ static void profile_work(Profiler *p, const Op *op, int loop, bool indexes) {
     const Type *type = op_has(op, REDUCES) ? &op->operands.at[0]->type : &op_result(op)->type;
     if (!type->rank || indexes || op->kind == OP_SCALED) return;
     bool special = op_has(op, COSTLY), positions = op->kind == OP_ARGMAX || op->kind == OP_ARGMIN;
-    WorkProfile work = {loop, volume_of(type, 1), positions ? 4 : op->kind == OP_SIGMOID ? 3 : 1, op->kind == OP_SIGMOID ? 2 : special};
-    if (op->kind == OP_ADD && (value_op(op->operands.at[1], OP_MATMUL) || value_op(op->operands.at[0], OP_MATMUL))) return;
+    WorkProfile work = {loop, volume_of(type, 1),
+                        positions                ? 4
+                        : op->kind == OP_SIGMOID ? 3
+                                                 : 1,
+                        op->kind == OP_SIGMOID ? 2 : special};
+    if (op->kind == OP_ADD && (value_op(op->operands.at[1], OP_MATMUL) || value_op(op->operands.at[0], OP_MATMUL)))
+        return;
     EACH (other, p->profile->work)
-        if (other->loop == loop && other->words.constant == work.words.constant && other->words.count == work.words.count &&
+        if (other->loop == loop && other->words.constant == work.words.constant &&
+            other->words.count == work.words.count &&
             !memcmp(other->words.loops, work.words.loops, sizeof work.words.loops)) {
             other->alu += work.alu;
             other->special += work.special;
@@ -172,12 +184,15 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
             fact.from_product |= p->facts[(*operand)->id].from_product;
         }
         if (op->blocks[0] && op->attrs.loop) profile_loop(p, op, loop);
-        for (int i = 0; i < 2 && op->blocks[i]; i++) profile_block(p, op->blocks[i], op->attrs.loop ? op->attrs.loop->index : loop);
+        for (int i = 0; i < 2 && op->blocks[i]; i++)
+            profile_block(p, op->blocks[i], op->attrs.loop ? op->attrs.loop->index : loop);
         if (op->blocks[0] && op->results.count) fact.from_product = p->profile->products.count;
         if (op->attrs.param && op->attrs.param->rank) profile_access(p, op, loop, &fact);
         if (op->kind == OP_MATMUL) profile_product(p, op, loop), fact.from_product = true;
-        if (op->kind == OP_VIEW || op->kind == OP_CAST || op->kind == OP_SCALED) fact.access = p->facts[op->operands.at[0]->id].access;
-        if (op_has(op, ELEMENTWISE | REDUCES) || op->kind == OP_CUMSUM) profile_work(p, op, loop, !op_has(op, REDUCES) && op_result(op)->type.elem == ELEM_I64);
+        if (op->kind == OP_VIEW || op->kind == OP_CAST || op->kind == OP_SCALED)
+            fact.access = p->facts[op->operands.at[0]->id].access;
+        if (op_has(op, ELEMENTWISE | REDUCES) || op->kind == OP_CUMSUM)
+            profile_work(p, op, loop, !op_has(op, REDUCES) && op_result(op)->type.elem == ELEM_I64);
         p->profile->reduces_rows |= op_has(op, REDUCES) && fact.from_product;
         EACH (result, op->results) p->facts[(*result)->id] = fact;
     }
@@ -186,18 +201,21 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
 Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) {
     Profile profile = {hir, request, request->sm_count ? request->sm_count : request->target->sm_count,
                        NEW_ARRAY(arena, int64_t, hir->dims.count), NEW_ARRAY(arena, LoopProfile, hir->loops.count)};
-    for (int i = 0; i < hir->dims.count; i++) profile.dims[i] = hir->dims.at[i]->fixed ? hir->dims.at[i]->value : request->dims[i].size;
+    for (int i = 0; i < hir->dims.count; i++)
+        profile.dims[i] = hir->dims.at[i]->fixed ? hir->dims.at[i]->value : request->dims[i].size;
     /* An unknown length is large if it is among a tensor's last two, and otherwise counts batches or groups. */
     EACH (param, hir->params)
         for (int axis = 0; axis < (*param)->rank - 2; axis++) {
             const Expr *length = (*param)->shape[axis];
-            if (length->kind == EXPR_DIM && profile.dims[length->value] < 0) profile.dims[length->value] = GUESSED_COUNT;
+            if (length->kind == EXPR_DIM && profile.dims[length->value] < 0)
+                profile.dims[length->value] = GUESSED_COUNT;
         }
     for (int i = 0; i < hir->dims.count; i++)
         if (profile.dims[i] < 0) profile.dims[i] = GUESSED_SIZE;
     for (int i = 0; i < hir->loops.count; i++) profile.loops[i] = (LoopProfile){.parent = -1, .extent = 1};
     profile_block(&(Profiler){arena, &profile, NEW_ARRAY(arena, Fact, hir->value_count)}, hir->kernels.at[0]->body, -1);
     for (int i = 0; i < hir->loops.count; i++)
-        if (profile.loops[i].ragged && !profile.loops[i].extent) profile.loops[i].extent = hir->loops.at[i]->tiled ? GUESSED_SIZE : GUESSED_COUNT;
+        if (profile.loops[i].ragged && !profile.loops[i].extent)
+            profile.loops[i].extent = hir->loops.at[i]->tiled ? GUESSED_SIZE : GUESSED_COUNT;
     return profile;
 }

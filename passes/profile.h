@@ -23,8 +23,8 @@ typedef struct {
 } LoopProfile;
 
 typedef struct {
-    int loop; /* the innermost loop around it, or -1 */
-    Volume words; /* of the result, at 32 bits */
+    int loop;            /* the innermost loop around it, or -1 */
+    Volume words;        /* of the result, at 32 bits */
     double alu, special; /* instructions per element */
 } WorkProfile;
 
@@ -32,19 +32,19 @@ typedef struct {
     int loop;
     const Param *param;
     Volume elements;
-    uint64_t varies; /* a bit for each of the first 64 loops that its place depends on */
+    uint64_t varies;      /* a bit for each of the first 64 loops that its place depends on */
     bool writes, operand; /* `operand`: it holds a product's values */
 } AccessProfile;
 
 typedef struct {
     int loop;
     Len m, n, k;
-    int bits;     /* of an operand, as the tensor cores take it */
-    double rate;  /* of the best atom, against the target's f16 peak */
+    int bits;    /* of an operand, as the tensor cores take it */
+    double rate; /* of the best atom, against the target's f16 peak */
     Family family;
     int sum_bits;
-    bool promoted; /* it passes through a scratch sum */
-    bool chained;  /* its A is computed from another product */
+    bool promoted;    /* it passes through a scratch sum */
+    bool chained;     /* its A is computed from another product */
     bool computed[2]; /* the operand is not a plain load */
 } ProductProfile;
 
@@ -62,7 +62,9 @@ typedef struct {
 
 Profile profile_kernel(Arena *arena, const Module *hir, const Request *request);
 double volume_at(const Volume *volume, const Schedule *schedule);
-static inline int len_at(Len len, const Schedule *schedule) { return len.loop ? schedule->loops[len.loop->index].size : len.size; }
+static inline int len_at(Len len, const Schedule *schedule) {
+    return len.loop ? schedule->loops[len.loop->index].size : len.size;
+}
 double tensor_bytes(const Profile *profile, const Param *param);
 
 /* cost.c */

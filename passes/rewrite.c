@@ -1,7 +1,9 @@
 /* Tools for changing IR in place: side tables, replacement, cloning and structured ops. */
 #include "passes/lower.h"
 
-void *table_get(const Table *table, const Value *value) { return value->id < table->count ? table->at[value->id] : NULL; }
+void *table_get(const Table *table, const Value *value) {
+    return value->id < table->count ? table->at[value->id] : NULL;
+}
 
 void table_set(Lowering *l, Table *table, const Value *value, void *entry) {
     if (value->id >= table->count) {

@@ -13,7 +13,9 @@ typedef struct {
     Block *program;
 } Slicing;
 
-static const Site *site_of(const Slicing *s, const Op *op) { return op->order ? &s->sites.at[abs(op->order) - 1] : NULL; }
+static const Site *site_of(const Slicing *s, const Op *op) {
+    return op->order ? &s->sites.at[abs(op->order) - 1] : NULL;
+}
 
 static Block *add_role(Slicing *s, Block *parent, Attrs attrs, bool with_program) {
     Lowering *l = s->l;
@@ -51,10 +53,12 @@ typedef struct {
 } Filling;
 
 static void close_filling(Lowering *l, Ring *ring, const Filling *filling, int threads) {
-    static const OpKind arrivals[] = {[COPY_TMA] = OP_EXPECT, [COPY_ASYNC] = OP_COMMIT_COPIES, [COPY_REGISTERS] = OP_COMMIT};
+    static const OpKind arrivals[] = {
+        [COPY_TMA] = OP_EXPECT, [COPY_ASYNC] = OP_COMMIT_COPIES, [COPY_REGISTERS] = OP_COMMIT};
     for (int method = 0; method < COUNT(arrivals); method++) {
         if (!filling->bytes[method]) continue;
-        make_op(l, arrivals[method], VALUES(filling->stage), (Attrs){.ring = ring, .bytes = method == COPY_TMA ? filling->bytes[method] : 0});
+        make_op(l, arrivals[method], VALUES(filling->stage),
+                (Attrs){.ring = ring, .bytes = method == COPY_TMA ? filling->bytes[method] : 0});
         ring->full_count += threads;
     }
 }
@@ -97,7 +101,8 @@ static Value *zero_in_ring(Lowering *l, const Op *select) {
     Type type = op_result(select)->type;
     Op *when_short = make_if(l, make(l, OP_NOT, make_all(l, mask), NULL));
     place_at_start(l, when_short->blocks[0]);
-    make_op(l, OP_SHARED_STORE, VALUES(window, make_splat(l, select->operands.at[2], type), make(l, OP_NOT, mask, NULL)), (Attrs){0});
+    make_op(l, OP_SHARED_STORE,
+            VALUES(window, make_splat(l, select->operands.at[2], type), make(l, OP_NOT, mask, NULL)), (Attrs){0});
     make_op(l, OP_FENCE, NO_VALUES, (Attrs){0});
     make_op(l, OP_SYNC, NO_VALUES, (Attrs){0});
     place_after(l, when_short);
@@ -125,7 +130,10 @@ static void consume(Slicing *s, Block *block) {
             site->ring->empty_count = l->schedule->warps * MAX(1, site->ring->peers);
             if (needs_fence(site)) make_op(l, OP_FENCE, NO_VALUES, (Attrs){0});
         }
-        replace(l, tile, op->order < 0 ? zero_in_ring(l, op) : read_window(l, make_window(l, site->buffer, stage, tile->type, site->axes), tile->type));
+        replace(l, tile,
+                op->order < 0
+                    ? zero_in_ring(l, op)
+                    : read_window(l, make_window(l, site->buffer, stage, tile->type, site->axes), tile->type));
     }
 }
 
@@ -199,13 +207,20 @@ static void add_roles(Slicing *s) {
     int many = MIN(248, (at_entry * l->kernel->warps - few * producers) / consumers / 8 * 8);
 
     Block *body = l->kernel->body;
-    Attrs consumer = {.warps = consumers, .team_warps = team_count(l) > 1 ? l->schedule->warps : 0, .barrier = CONSUMER_BARRIER, .registers = hands_over ? many : 0};
+    Attrs consumer = {.warps = consumers,
+                      .team_warps = team_count(l) > 1 ? l->schedule->warps : 0,
+                      .barrier = CONSUMER_BARRIER,
+                      .registers = hands_over ? many : 0};
     Block *block = add_role(s, body, consumer, true);
     if (team_count(l) > 1) alternate(s, block);
     else consume(s, block);
-    if (hands_over) body = add_role(s, body, (Attrs){.first_warp = consumers, .warps = producers, .barrier = COPIER_BARRIER, .registers = few}, false);
+    if (hands_over)
+        body = add_role(
+            s, body, (Attrs){.first_warp = consumers, .warps = producers, .barrier = COPIER_BARRIER, .registers = few},
+            false);
     if (issuers) add_producer(s, body, (Attrs){.first_warp = consumers, .warps = 1, .single = true});
-    if (copiers) add_producer(s, body, (Attrs){.first_warp = consumers + issuers, .warps = copiers, .barrier = COPIER_BARRIER});
+    if (copiers)
+        add_producer(s, body, (Attrs){.first_warp = consumers + issuers, .warps = copiers, .barrier = COPIER_BARRIER});
 }
 
 static Value *expand_rank(Lowering *l, Op *op) {
@@ -218,10 +233,13 @@ static Value *expand_rank(Lowering *l, Op *op) {
 bool slice_roles(Lowering *l) {
     Schedule *schedule = l->schedule;
     if (schedule->mainloop != MAINLOOP_PLAIN && !target_has(l->target, CAP_CP_ASYNC))
-        return refuse(l, (Span){0}, "%s has no asynchronous copies, so its `mainloop` must be `plain`", l->target->name);
-    if (schedule->dependent && !target_has(l->target, CAP_TMA)) return refuse(l, (Span){0}, "%s has no dependent launch", l->target->name);
+        return refuse(l, (Span){0}, "%s has no asynchronous copies, so its `mainloop` must be `plain`",
+                      l->target->name);
+    if (schedule->dependent && !target_has(l->target, CAP_TMA))
+        return refuse(l, (Span){0}, "%s has no dependent launch", l->target->name);
     Slicing s = {l, schedule->mainloop == MAINLOOP_PLAIN ? (Sites){0} : find_sites(l), l->kernel->body};
-    if (!s.sites.count && team_count(l) > 1) return refuse(l, (Span){0}, "`pingpong` needs a load that producers can make ahead of a product");
+    if (!s.sites.count && team_count(l) > 1)
+        return refuse(l, (Span){0}, "`pingpong` needs a load that producers can make ahead of a product");
     l->kernel->warps = schedule->warps;
     l->kernel->ctas_per_sm = schedule->occupancy;
     l->kernel->dependent = schedule->dependent;
@@ -233,7 +251,8 @@ bool slice_roles(Lowering *l) {
     }
     int threads = l->kernel->warps * WARP_LANES;
     if (threads > 1024 || threads * schedule->occupancy > l->target->threads_per_sm)
-        return refuse(l, (Span){0}, "%d CTAs of %d threads do not fit an SM of %s; use fewer `warps`", schedule->occupancy, threads, l->target->name);
+        return refuse(l, (Span){0}, "%d CTAs of %d threads do not fit an SM of %s; use fewer `warps`",
+                      schedule->occupancy, threads, l->target->name);
     place_at_start(l, l->kernel->body);
     l->b.span = (Span){0};
     if (l->kernel->rings.count) make_op(l, OP_SETUP, NO_VALUES, (Attrs){0});

@@ -3,10 +3,12 @@
 
 enum { SWIZZLE_ROWS = 8 };
 
-Buffer *buffer_add(Lowering *l, const char *name, Elem elem, int rank, const int *shape, Lifetime lifetime, Ring *ring) {
+Buffer *buffer_add(Lowering *l, const char *name, Elem elem, int rank, const int *shape, Lifetime lifetime,
+                   Ring *ring) {
     int namesakes = 0;
     size_t length = strlen(name);
-    EACH (other, l->kernel->buffers) namesakes += !strncmp((*other)->name, name, length) && strchr(".", (*other)->name[length]);
+    EACH (other, l->kernel->buffers)
+        namesakes += !strncmp((*other)->name, name, length) && strchr(".", (*other)->name[length]);
     Buffer *buffer = NEW(l->arena, Buffer);
     *buffer = (Buffer){namesakes ? arena_printf(l->arena, "%s.%d", name, namesakes) : name, elem, .rank = MAX(rank, 1),
                        .shape = {1}, .stages = lifetime == LIFE_RING ? 1 : team_count(l)};
@@ -32,7 +34,8 @@ Value *make_window(Lowering *l, Buffer *buffer, Value *stage, Type shape, Axes a
     shape.elem = buffer->elem;
     shape.layout = NULL;
     shape.shared = true;
-    return build_value(&l->b, OP_WINDOW, shape, (Values){operands, 1 + buffer->rank}, &(Attrs){.buffer = buffer, .axes = axes});
+    return build_value(&l->b, OP_WINDOW, shape, (Values){operands, 1 + buffer->rank},
+                       &(Attrs){.buffer = buffer, .axes = axes});
 }
 
 Value *window_at(Lowering *l, Value *window, int axis, Value *start, int size) {

@@ -29,7 +29,8 @@ static void op_key(Text *key, const Op *op) {
     char tag = 0;
 #define X(type, name, ...)                                                                                             \
     tag++;                                                                                                             \
-    if (memcmp((const char *)&op->attrs.name, (const char *)&absent.name, sizeof(type)) != 0) KEY(tag), KEY(op->attrs.name);
+    if (memcmp((const char *)&op->attrs.name, (const char *)&absent.name, sizeof(type)) != 0)                          \
+        KEY(tag), KEY(op->attrs.name);
     ATTRIBUTES(X)
 #undef X
 }

@@ -1,4 +1,5 @@
-/* Copies HIR with the schedule's tile sizes and the arguments' facts filled in. The copy is the only one that changes. */
+/* Copies HIR with the schedule's tile sizes and the arguments' facts filled in. The copy is the only one that changes.
+ */
 #include "passes/lower.h"
 
 static void copy_signature(Lowering *l, const Module *hir) {

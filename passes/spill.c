@@ -56,7 +56,8 @@ Value *gather_reshape(Inference *s, const Op *reshape, const Layout *layout) {
     Type to = op_result(reshape)->type, from = reshape->operands.at[0]->type;
     Value *operands[1 + MAX_RANK] = {spill_home(s, reshape->operands.at[0])}, *flat = make_i32(l, 0);
     for (int axis = 0; axis < to.rank; axis++)
-        flat = make(l, OP_ADD, make_with(l, OP_MUL, flat, to.lens[axis].size), make_along(l, make_iota(l, ELEM_I32, to.lens[axis]), axis, to));
+        flat = make(l, OP_ADD, make_with(l, OP_MUL, flat, to.lens[axis].size),
+                    make_along(l, make_iota(l, ELEM_I32, to.lens[axis]), axis, to));
     for (int axis = from.rank - 1; axis >= 0; axis--) {
         operands[1 + axis] = in_layout(s, make_with(l, OP_MOD, flat, from.lens[axis].size), layout);
         flat = make_with(l, OP_FLOORDIV, flat, from.lens[axis].size);
@@ -80,7 +81,6 @@ Buffer *team_scratch(Inference *s, const Op *op, const Layout *layout) {
     const Type *type = &op->operands.at[0]->type;
     int cells = layout_threads_along(layout, UNIT_WARP, op->attrs.axis);
     if (cells == 1) return NULL;
-    if (team_count(s->l) > 1) refuse(s->l, op->span, "this crosses warps, which the teams of `pingpong` cannot do");
     for (int axis = 0; axis < type->rank; axis++) cells *= axis == op->attrs.axis ? 1 : layout_extent(layout, axis);
     if (op->kind == OP_CUMSUM) cells = layout_count(layout, UNIT_REGISTER) * s->warps * WARP_LANES;
     return buffer_add(s->l, "partials", type->elem, 1, &cells, LIFE_BRIEF, NULL);

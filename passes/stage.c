@@ -33,7 +33,8 @@ static bool mark(unsigned *marks, const Value *value, unsigned bits) {
 static unsigned control_of(const Staging *s, const Block *block) {
     unsigned bits = 0;
     for (const Op *owner = block->owner; owner; owner = owner->parent->owner)
-        for (int i = 0; i < (owner->kind == OP_FOR ? LOOP_CARRIES : 1); i++) bits |= s->sources[owner->operands.at[i]->id];
+        for (int i = 0; i < (owner->kind == OP_FOR ? LOOP_CARRIES : 1); i++)
+            bits |= s->sources[owner->operands.at[i]->id];
     return bits;
 }
 
@@ -42,7 +43,9 @@ static bool mark_structure(Staging *s, const Op *op) {
     bool grows = op->kind == OP_FOR && mark(s->sources, loop_index(op), control);
     for (int i = 0; i < op->results.count; i++) {
         unsigned bits = control | (op->results.at[i]->type.rank ? OPAQUE : 0) | s->sources[(*loop_yield(op, i))->id];
-        bits |= s->sources[(op->kind == OP_FOR ? op->operands.at[LOOP_CARRIES + i] : op->blocks[1]->last->operands.at[i])->id];
+        bits |=
+            s->sources[(op->kind == OP_FOR ? op->operands.at[LOOP_CARRIES + i] : op->blocks[1]->last->operands.at[i])
+                           ->id];
         grows |= mark(s->sources, op->results.at[i], bits);
         if (op->kind == OP_FOR) grows |= mark(s->sources, loop_arg(op, i), bits);
     }
@@ -55,7 +58,8 @@ static void mark_sources(Staging *s) {
         WALK (op, s->l->kernel->body) {
             if (op->blocks[0]) grows |= mark_structure(s, op);
             if (op->blocks[0] || !op->results.count) continue;
-            bool local = op_has(op, ELEMENTWISE) || op->kind == OP_VIEW || op_reads_input(op) || (op_has(op, PURE) && !op->operands.count);
+            bool local = op_has(op, ELEMENTWISE) || op->kind == OP_VIEW || op_reads_input(op) ||
+                         (op_has(op, PURE) && !op->operands.count);
             unsigned bits = local ? 0 : OPAQUE;
             if (op->kind == OP_RANK && op->attrs.loop) bits |= rank_bit(s->l, op->attrs.loop);
             EACH (operand, op->operands) bits |= s->sources[(*operand)->id];
@@ -67,7 +71,8 @@ static void mark_sources(Staging *s) {
 static void mark_sinks(Staging *s, const Block *block) {
     EACH_OP_REVERSED (op, block) {
         for (int i = 0; i < 2 && op->blocks[i]; i++) mark_sinks(s, op->blocks[i]);
-        bool passes_on = op_has(op, ELEMENTWISE) || op->kind == OP_VIEW || op->kind == OP_SLICE || op->kind == OP_RESHAPE;
+        bool passes_on =
+            op_has(op, ELEMENTWISE) || op->kind == OP_VIEW || op->kind == OP_SLICE || op->kind == OP_RESHAPE;
         int addresses = op->attrs.param ? op->attrs.param->rank : op->kind == OP_FOR ? LOOP_CARRIES : op->kind == OP_IF;
         for (int i = 0; i < op->operands.count; i++) {
             unsigned bits = passes_on ? s->sinks[op_result(op)->id] : 0;
@@ -80,17 +85,22 @@ static void mark_sinks(Staging *s, const Block *block) {
 
 static bool inside_work_item(const Op *op) {
     const Op *owner = op->parent->owner;
-    while (owner && (owner->kind != OP_FOR || value_op(owner->operands.at[LOOP_STEP], OP_CONST))) owner = owner->parent->owner;
+    while (owner && (owner->kind != OP_FOR || value_op(owner->operands.at[LOOP_STEP], OP_CONST)))
+        owner = owner->parent->owner;
     return owner;
 }
 
-static const char *site_name(Lowering *l, const Op *load) { return arena_printf(l->arena, "load %s", load->attrs.param->name); }
+static const char *site_name(Lowering *l, const Op *load) {
+    return arena_printf(l->arena, "load %s", load->attrs.param->name);
+}
 
 static const char *why_unstaged(const Staging *s, const Op *load) {
     const Value *tile = op_result(load);
     if (!op_reads_input(load)) return "the kernel also writes this tensor";
-    if (s->l->schedule->params[load->attrs.param->index].copy == COPY_DIRECT) return "the schedule's `copy` rules it out";
-    if ((s->sources[tile->id] | control_of(s, load->parent)) & OPAQUE) return "its place depends on values that the kernel computes";
+    if (s->l->schedule->params[load->attrs.param->index].copy == COPY_DIRECT)
+        return "the schedule's `copy` rules it out";
+    if ((s->sources[tile->id] | control_of(s, load->parent)) & OPAQUE)
+        return "its place depends on values that the kernel computes";
     if (s->sinks[tile->id] & FEEDS_ADDRESS) return "other addresses depend on it";
     if (tile->type.rank > 2) return "its tile has more than two axes";
     return inside_work_item(load) ? NULL : "it is loaded only once";
@@ -116,7 +126,9 @@ static bool read_in_place(const Staging *s, const Value *value, bool any) {
 
 static Op *tail_zeroing(Staging *s, Op *load) {
     Op *select = only_user(&s->users, op_result(load));
-    if (!select || select->kind != OP_SELECT || select->parent != load->parent || elem_bits(load->attrs.param->elem) < 8) return NULL;
+    if (!select || select->kind != OP_SELECT || select->parent != load->parent ||
+        elem_bits(load->attrs.param->elem) < 8)
+        return NULL;
     if (select->operands.at[1] != op_result(load) || !value_is_number(select->operands.at[2], 0)) return NULL;
     place_before(s->l, select);
     return read_in_place(s, op_result(select), false) && make_all(s->l, select->operands.at[0]) ? select : NULL;
@@ -127,7 +139,8 @@ static const char *why_no_tma(Lowering *l, const Op *load, const Buffer *buffer)
     const char *why = access_box(l, load, &op_result(load)->type, &(Box){0});
     if (why) return why;
     int rows = buffer->rank == 2 ? buffer->shape[0] : 1;
-    bool fits = buffer->panel_elems <= MAX_BOX && (rows <= MAX_BOX || (buffer->swizzle_bytes && rows % (8 * ceil_div(rows, MAX_BOX)) == 0));
+    bool fits = buffer->panel_elems <= MAX_BOX &&
+                (rows <= MAX_BOX || (buffer->swizzle_bytes && rows % (8 * ceil_div(rows, MAX_BOX)) == 0));
     return fits ? NULL : "its tile is past the 256 elements that a TMA box spans";
 }
 
@@ -147,10 +160,13 @@ static const Loop *choose_multicast(const Staging *s, const Site *site, const Op
     const Lowering *l = s->l;
     const Loop *best = NULL;
     int best_size = 1, rows = site->buffer->shape[0];
-    if (site->method != COPY_TMA || !site->buffer->swizzle_bytes || control_of(s, load->parent) || l->schedule->split > 1) return NULL;
+    if (site->method != COPY_TMA || !site->buffer->swizzle_bytes || control_of(s, load->parent) ||
+        l->schedule->split > 1)
+        return NULL;
     EACH (loop, l->module->loops) {
         int size = l->schedule->loops[(*loop)->index].cluster;
-        if (size > best_size && !(s->sources[op_result(load)->id] & rank_bit(l, *loop)) && rows % (8 * size) == 0 && rows / size <= MAX_BOX)
+        if (size > best_size && !(s->sources[op_result(load)->id] & rank_bit(l, *loop)) && rows % (8 * size) == 0 &&
+            rows / size <= MAX_BOX)
             best = *loop, best_size = size;
     }
     return best;
@@ -163,14 +179,16 @@ static void add_site(Staging *s, Op *load, Ring *ring, bool opens) {
     int inner, width = access_width(l, load, &type, NULL, &inner);
     bool turned = type.rank == 2 && inner == 0;
     int shape[] = {type.lens[turned].size, type.lens[!turned].size};
-    Site site = {.ring = ring, .opens = opens, .closes = true, .axes = turned ? (Axes){2, {1, 0}} : axes_identity(type.rank)};
+    Site site = {
+        .ring = ring, .opens = opens, .closes = true, .axes = turned ? (Axes){2, {1, 0}} : axes_identity(type.rank)};
     site.buffer = buffer_add(l, load->attrs.param->name, type.elem, type.rank, shape, LIFE_RING, ring);
     site.buffer->unpacked = elem_bits(type.elem) == 4 && width < 2;
     if (type.rank == 2) buffer_swizzle(site.buffer);
     site.bytes = (int)ceil_div(type_elements(&type) * buffer_elem_bits(site.buffer), 8);
     choose_method(l, &site, load, width);
-    site.by_one_thread = site.method == COPY_TMA || (site.method == COPY_ASYNC && type_elements(&type) <= FEW_ELEMENTS &&
-                                                     elem_bits(type.elem) >= 32 && type.rank <= 1);
+    site.by_one_thread =
+        site.method == COPY_TMA || (site.method == COPY_ASYNC && type_elements(&type) <= FEW_ELEMENTS &&
+                                    elem_bits(type.elem) >= 32 && type.rank <= 1);
     if ((site.multicast = choose_multicast(s, &site, load))) ring->peers = l->kernel->cluster;
     Op *zeroing = tail_zeroing(s, load);
     site.feeds_tensor_cores = zeroing || read_in_place(s, op_result(load), true);
@@ -199,7 +217,8 @@ static void stage_block(Staging *s, const Block *block) {
         if (op->blocks[0] || op_has(op, REDUCES | COSTLY)) ring = NULL;
         if (op->kind != OP_LOAD) continue;
         const Type *type = &op_result(op)->type;
-        bool rides = has_operands && op_enclosing_loop(op) && type_elements(type) * elem_bits(type->elem) / 8 <= MAX_PASSENGER_BYTES;
+        bool rides = has_operands && op_enclosing_loop(op) &&
+                     type_elements(type) * elem_bits(type->elem) / 8 <= MAX_PASSENGER_BYTES;
         if (!rides && !is_operand_load(s, op)) continue;
         const char *why = why_unstaged(s, op);
         if (why) decide(s->l, op->span, site_name(s->l, op), "ring", why);

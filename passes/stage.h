@@ -9,8 +9,8 @@ typedef struct {
     Buffer *buffer;
     Axes axes; /* of the window that holds the tile */
     Ring *ring;
-    bool opens, closes;    /* it is the first, or the last, load of its ring */
-    const Loop *multicast; /* the clause whose CTAs each load a share for all */
+    bool opens, closes;      /* it is the first, or the last, load of its ring */
+    const Loop *multicast;   /* the clause whose CTAs each load a share for all */
     bool feeds_tensor_cores; /* straight from shared memory, through the asynchronous proxy */
     int bytes;
 } Site;

@@ -13,13 +13,17 @@ const Layout *access_layout(Inference *s, const Op *op, const Type *shape, Value
     Blocking blocking = {0};
     blocking.vector = access_width(s->l, op, shape, mask, &blocking.axis);
     int least = op->kind == OP_COPY ? 32 / elem_bits(shape->elem) : elem_bits(shape->elem) == 4 ? 2 : 1;
-    while (blocking.vector > MAX(least, 1) && type_elements(shape) < (int64_t)blocking.vector * s->warps * WARP_LANES) blocking.vector /= 2;
+    while (blocking.vector > MAX(least, 1) && type_elements(shape) < (int64_t)blocking.vector * s->warps * WARP_LANES)
+        blocking.vector /= 2;
     return layout_blocked(s, shape, blocking);
 }
 
-/* Whether a warp's lanes reach half a sector or more of consecutive memory at once, or the tile is too small to care. */
+/* Whether a warp's lanes reach half a sector or more of consecutive memory at once, or the tile is too small to care.
+ */
 bool access_suits(Inference *s, const Op *op, const Type *shape, const Layout *layout) {
-    if (shape->rank < 2 || layout_count(layout, UNIT_REGISTER) <= SMALL_REGISTERS || layout == access_layout(s, op, shape, mask_of(op))) return true;
+    if (shape->rank < 2 || layout_count(layout, UNIT_REGISTER) <= SMALL_REGISTERS ||
+        layout == access_layout(s, op, shape, mask_of(op)))
+        return true;
     int axis, bits = elem_bits(op->attrs.param->elem);
     access_width(s->l, op, shape, NULL, &axis);
     int together = layout_run(layout, axis);
@@ -71,14 +75,17 @@ static const char *why_unstaged(Inference *s, const Op *store, Value *tile, Box 
 static int rows_per_warp(const Layout *layout, int outer) {
     const Mode *last = &layout->modes[layout->count - 1];
     bool alone = last->unit == UNIT_WARP && last->axis == outer && last->size == layout_count(layout, UNIT_WARP);
-    return alone && last->stride % 8 == 0 && last->stride * last->size == layout_thread_span(layout, outer) ? last->stride : 0;
+    return alone && last->stride % 8 == 0 && last->stride * last->size == layout_thread_span(layout, outer)
+               ? last->stride
+               : 0;
 }
 
 static void store_by_tma(Inference *s, const Op *store, Value *tile, const Box *box) {
     Lowering *l = s->l;
     const Param *param = store->attrs.param;
     const Layout *layout = tile->type.layout;
-    int inner = box->tile_axes[0], outer = !inner, columns = tile->type.lens[inner].size, all_rows = tile->type.lens[outer].size;
+    int inner = box->tile_axes[0], outer = !inner, columns = tile->type.lens[inner].size,
+        all_rows = tile->type.lens[outer].size;
     int panel = (int)gcd(columns, 1024 / elem_bits(param->elem)), span = layout_thread_span(layout, inner);
     int shape[] = {layout_thread_span(layout, outer), panel / (int)gcd(panel, span) * span};
     int warp_rows = rows_per_warp(layout, outer);
@@ -93,19 +100,24 @@ static void store_by_tma(Inference *s, const Op *store, Value *tile, const Box *
     Value *own_row = warp_rows ? make_with(l, OP_MUL, make_index(l, OP_WARP), warp_rows) : make_int(l, 0);
     for (int chunk = 0; chunk < chunks; chunk++) {
         int row = chunk / (columns / shape[1]) * shape[0], column = chunk % (columns / shape[1]) * shape[1];
-        Value *piece = slice_registers(l, slice_registers(l, tile, outer, row, shape[0], NULL), inner, column, shape[1], NULL);
+        Value *piece =
+            slice_registers(l, slice_registers(l, tile, outer, row, shape[0], NULL), inner, column, shape[1], NULL);
         Value *stage = make_with(l, OP_ADD, make_with(l, OP_MUL, make_own_stage(l), depth), chunk % depth);
         Attrs wait = scope;
         wait.keep = chunk || chunks % depth == 0 ? depth - 1 : 0;
         make_op(l, OP_STORE_WAIT, NO_VALUES, wait);
         make_op(l, OP_SYNC, NO_VALUES, scope);
-        make_op(l, OP_SHARED_STORE, VALUES(make_window(l, buffer, stage, piece->type, inner ? axes_identity(2) : (Axes){2, {1, 0}}), piece), (Attrs){0});
+        make_op(l, OP_SHARED_STORE,
+                VALUES(make_window(l, buffer, stage, piece->type, inner ? axes_identity(2) : (Axes){2, {1, 0}}), piece),
+                (Attrs){0});
         make_op(l, OP_FENCE, NO_VALUES, (Attrs){0});
         make_op(l, OP_SYNC, NO_VALUES, scope);
-        Value *window = make_window(l, buffer, stage, (Type){.rank = 2, .lens = {{shape[0]}, {shape[1]}}}, axes_identity(2));
+        Value *window =
+            make_window(l, buffer, stage, (Type){.rank = 2, .lens = {{shape[0]}, {shape[1]}}}, axes_identity(2));
         for (int at = 0; at < shape[1]; at += buffer->panel_elems) {
             Values operands = box_coordinates(l, param, box, make_with(l, OP_ADD, own_row, row), column + at);
-            PUSH(l->arena, operands, window_at(l, window_at(l, window, 0, own_row, box_rows), 1, make_i32(l, at), buffer->panel_elems));
+            PUSH(l->arena, operands,
+                 window_at(l, window_at(l, window, 0, own_row, box_rows), 1, make_i32(l, at), buffer->panel_elems));
             make_op(l, OP_TMA_STORE, operands, copy);
         }
         make_op(l, OP_STORE_COMMIT, NO_VALUES, scope);
@@ -115,7 +127,8 @@ static void store_by_tma(Inference *s, const Op *store, Value *tile, const Box *
 
 static void store_directly(Inference *s, const Op *store, Value *tile) {
     const Layout *layout = natural_of(s, tile).layout;
-    if (tile->type.rank && (!layout || !access_suits(s, store, &tile->type, layout))) layout = access_layout(s, store, &tile->type, mask_of(store));
+    if (tile->type.rank && (!layout || !access_suits(s, store, &tile->type, layout)))
+        layout = access_layout(s, store, &tile->type, mask_of(store));
     make_access(s, store, &tile->type, layout);
 }
 
@@ -151,8 +164,8 @@ void lower_store(Inference *s, Op *store) {
     op_remove(store);
 }
 
-/* An iteration sees its own earlier stores, whichever threads made them: a barrier precedes each access to a tensor that
- * is written and touched again. Such accesses are marked with `keep` until they get their layouts. */
+/* An iteration sees its own earlier stores, whichever threads made them: a barrier precedes each access to a tensor
+ * that is written and touched again. Such accesses are marked with `keep` until they get their layouts. */
 void order_accesses(Lowering *l) {
     EACH (param, l->module->params) {
         if (!(*param)->rank || (*param)->access == ACCESS_IN || count_accesses(l, *param) < 2) continue;

@@ -35,7 +35,8 @@ const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blo
     if (shape->rank) extend(&layout, UNIT_REGISTER, blocking.axis, blocking.vector);
     for (int i = 0; i < shape->rank; i++) {
         int offered = !i && blocking.max_lanes ? blocking.max_lanes : lanes;
-        lanes /= extend(&layout, UNIT_LANE, order[i], share_of(offered, positions_left(&layout, shape, order[i]), i + 1 < shape->rank ? 8 : lanes));
+        lanes /= extend(&layout, UNIT_LANE, order[i],
+                        share_of(offered, positions_left(&layout, shape, order[i]), i + 1 < shape->rank ? 8 : lanes));
     }
     int spare = blocking.no_replicas ? blocking.axis : NO_AXIS;
     extend(&layout, UNIT_LANE, spare, lanes);
@@ -43,7 +44,8 @@ const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blo
     for (int i = shape->rank - 1; i >= 0; i--)
         warps /= extend(&layout, UNIT_WARP, order[i], share_of(warps, positions_left(&layout, shape, order[i]), warps));
     extend(&layout, UNIT_WARP, spare, warps);
-    for (int i = 0; i < shape->rank; i++) extend(&layout, UNIT_REGISTER, order[i], positions_left(&layout, shape, order[i]));
+    for (int i = 0; i < shape->rank; i++)
+        extend(&layout, UNIT_REGISTER, order[i], positions_left(&layout, shape, order[i]));
     return layout_intern(s->l, layout);
 }
 
@@ -79,7 +81,9 @@ const Layout *layout_reshaped(Lowering *l, const Layout *layout, const Type *fro
     Layout reshaped = {0};
     for (const Mode *mode = layout->modes; mode < layout->modes + layout->count; mode++)
         if (mode->axis == NO_AXIS) layout_add(&reshaped, mode->unit, NO_AXIS, mode->size, 0);
-        else if (!add_flat_mode(&reshaped, to, mode->unit, mode->size, mode->stride * row_major_stride(from, mode->axis))) return NULL;
+        else if (!add_flat_mode(&reshaped, to, mode->unit, mode->size,
+                                mode->stride * row_major_stride(from, mode->axis)))
+            return NULL;
     return layout_intern(l, reshaped);
 }
 

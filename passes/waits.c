@@ -24,7 +24,8 @@ static bool is_async(const Op *op) { return op->kind == OP_MMA && op->attrs.atom
 
 /* These may overwrite an operand, or would hold up the products for long. */
 static bool ends_flight(const Op *op) {
-    return op->kind == OP_FOR || op->kind == OP_SYNC || op->kind == OP_SHARED_STORE || (op->attrs.buffer && op->kind != OP_WINDOW);
+    return op->kind == OP_FOR || op->kind == OP_SYNC || op->kind == OP_SHARED_STORE ||
+           (op->attrs.buffer && op->kind != OP_WINDOW);
 }
 
 static bool uses(const Op *op, const Value *value) {
@@ -84,13 +85,15 @@ static bool may_cross(const Waits *s, const Op *loop, const Group *group) {
     if (only_user(&s->users, group->pending) != loop->blocks[0]->last) return false;
     Value *sum = group->pending;
     while (value_op(sum, OP_MMA) && sum->op->operands.count > 2) sum = sum->op->operands.at[2];
-    return sum->block == loop->blocks[0] && only_user(&s->users, sum) && *loop_yield(loop, sum->index - 1) == group->pending;
+    return sum->block == loop->blocks[0] && only_user(&s->users, sum) &&
+           *loop_yield(loop, sum->index - 1) == group->pending;
 }
 
 static bool crosses(const Waits *s, const Block *block, const Flight *flight) {
     if (!flight->count || !op_is_sequential(block->owner)) return false;
     EACH_OP (op, block)
-        if (op->kind == OP_AWAIT || op_holds(op, ends_flight) || (op->blocks[0] && op_holds(op, is_async))) return false;
+        if (op->kind == OP_AWAIT || op_holds(op, ends_flight) || (op->blocks[0] && op_holds(op, is_async)))
+            return false;
     EACH (group, *flight)
         if (!may_cross(s, block->owner, group)) return false;
     return true;
@@ -128,7 +131,8 @@ static void place_release(Waits *s, Op *wait, Op *final_await) {
     for (Op *op = wait; op; op = op_following(op, wait->parent))
         EACH (operand, op->operands) {
             if (ring_stage(*operand) != op_result(wait)) continue;
-            Op *done = is_async(op) ? table_get(&s->awaits, op_result(op)) : op, *holder = op_within(done, wait->parent);
+            Op *done = is_async(op) ? table_get(&s->awaits, op_result(op)) : op,
+               *holder = op_within(done, wait->parent);
             late |= done == final_await;
             if (holder && holder->order >= last->order) last = holder;
         }
