@@ -209,10 +209,11 @@ class MemoryBound(Formula):
         return 0
 
     def peer_copy(self, *operands: Any) -> list[Method]:
-        """Not a peer but the yardstick: a plain copy that moves as many bytes."""
-        size = sum(x.nbytes for x in operands if isinstance(x, Tensor)) // 2
-        pair = tuple(Data(operands[0].device.type).bytes(size) for _ in range(2))
-        return [Method(lambda source, target: target.copy_(source), pair, checked=False)]
+        """Not a peer but the yardstick: a copy that moves as many bytes, by the driver or by a kernel."""
+        length = sum(x.nbytes for x in operands if isinstance(x, Tensor)) // 8
+        pair = tuple(Data(operands[0].device.type).scales(length) for _ in range(2))
+        copies = (lambda source, target: target.copy_(source)), (lambda source, target: torch.neg(source, out=target))
+        return [Method(copy, pair, checked=False) for copy in copies]
 
 
 class RmsNorm(MemoryBound):

@@ -90,10 +90,11 @@ class Case:
         result = method.call(*operands)
         if self.on_gpu:
             torch.cuda.synchronize()
-        self.deadline(TIMING_SECONDS)
+        self.deadline(COMPILE_SECONDS)  # the first reference loads cuBLAS
         self.check(method, result, "on the first call")
         sets = timing.rotation(method.operands) if method.operands else self.sets
         self.poison(operands)
+        self.deadline(TIMING_SECONDS)
         samples, result = timing.time_calls(method.call, sets, effort)
         return {**timing.summarize(samples), "worst_error": self.check(method, result, "when timed")}
 
