@@ -68,6 +68,15 @@ CASES["bytes"] = Case(
     [("u8 [%r3]", "u8 [%r2]", r"2: race"), ("[%s+64], 5", "[%s+64], %t", r"2: race")],
 )
 
+CASES["atomics"] = Case(
+    f"""st.shared.v2.u32 [%s], {{0, 0}}; bar.sync 0; ld.volatile.shared.u32 %r0, [%s+4]; ld.shared.u32 %r0, [%s+4];
+    red.shared.add.u32 [%s], 2; ld.volatile.shared.u32 %r1, [%s];
+    bar.sync 1;
+    ld.shared.u32 %r9, [%s]; {OUTPUT}""",
+    128,
+    [("bar.sync 1;", "", r"[24]: race")],
+)
+
 CASES["cp.async"] = Case(
     f"""mad.lo.u32 %r0, %t, 16, %s; mad.wide.u32 %x0, %t, 16, %p0; xor.b32 %r1, %r0, 512;
     cp.async.cg.shared.global [%r0], [%x0], 16, 4; cp.async.commit_group;

@@ -63,7 +63,7 @@ typedef struct {
 } Queue;
 
 enum { ANY_LANE = LANES, MANY_LANES };
-typedef enum { READS = 0, WRITES = 1, ATOMIC = 2, ASYNC_PROXY = 4, SAME_VALUE = 8 } AccessFlags;
+typedef enum { READS = 0, WRITES = 1, ATOMIC = 2, ASYNC_PROXY = 4, SAME_VALUE = 8, POLLS = 16 } AccessFlags;
 
 typedef struct {
     uint32_t time, pc;

@@ -76,13 +76,13 @@ static inline uint64_t read_bytes(const uint8_t *from, int size) {
 /* in->n elements of in->k bytes. in->flag marks a load that a loop may poll. */
 static void load(Warp *w, const Instr *in) {
     uint64_t sign = sim_types[in->type].kind == KIND_SIGNED ? 1ULL << (8 * in->k - 1) : 0;
-    if (in->flag && ++w->cluster->polls > MAX_POLLS)
+    if (in->flag && in->space != SPACE_SHARED && ++w->cluster->polls > MAX_POLLS)
         sim_report(
             w,
             "deadlock: this load polls memory that nothing changes\n  note: clusters run one after another, since a GPU need not run them together");
     FOR_BITS (l, w->mask) {
         Place place = locate_lane(w, in, arg(in, 1), l, in->n * in->k);
-        touch_lane(w, l, place, in->n * in->k, in->flag ? ATOMIC : READS);
+        touch_lane(w, l, place, in->n * in->k, in->flag ? POLLS : READS);
         for (int i = 0; i < in->n; i++)
             set_value(w, &in->op[i], l, (read_bytes(place.bytes + i * in->k, in->k) ^ sign) - sign);
     }

@@ -38,7 +38,7 @@ static Phrase site_name(const Site *site) {
 }
 
 static const char *verb(const Record *record) {
-    return record->flags & ATOMIC ? "update" : record->flags & WRITES ? "write" : "read";
+    return record->flags & ATOMIC ? "read-modify-write" : record->flags & WRITES ? "write" : "read";
 }
 
 static const char *remedy(const Site *site, const Record *earlier) {
@@ -82,10 +82,11 @@ static const char *note_on(Cluster *c, const Record *record, const char *noun) {
 static _Noreturn void report_race(const Site *site, const Record *earlier) {
     Warp *w = site->access->warp;
     sim_report(w, "race on %s: this %s is not ordered after a %s%s\n  note: %s", site_name(site).text,
-               verb(&site->access->record), earlier->flags & ATOMIC ? "atomic update" : verb(earlier),
-               note_on(w->cluster, earlier, "other access"), remedy(site, earlier));
+               verb(&site->access->record), verb(earlier), note_on(w->cluster, earlier, "other access"),
+               remedy(site, earlier));
 }
 
+/* Atomic updates are kept among the reads, since they do not race with each other; they do with plain reads. */
 static inline void read_cell(const Site *site, Cell *cell) {
     const Access *access = site->access;
     const Record *write = &cell->write;
@@ -101,11 +102,10 @@ static inline void read_cell(const Site *site, Cell *cell) {
 
     struct SimRead *own = NULL;
     for (struct SimRead *read = cell->reads; read; read = read->next) {
-        if ((read->record.flags ^ access->record.flags) & ATOMIC) {
-            if (!follows(access, &read->record)) report_race(site, &read->record);
-        } else if (read->record.actor == access->record.actor) {
-            own = read;
-        }
+        int differences = read->record.flags ^ access->record.flags;
+        if (differences & ATOMIC && !(differences & POLLS) && !follows(access, &read->record))
+            report_race(site, &read->record);
+        if (!(differences & (ATOMIC | POLLS)) && read->record.actor == access->record.actor) own = read;
     }
     if (own) {
         bool other_lane = own->record.time > access->synced && own->record.lane != access->record.lane &&
@@ -160,11 +160,36 @@ static void split(Cluster *c, Cell *cell) {
     *cell = (Cell){.quarters = quarters};
 }
 
+static void merge(Cluster *c, Cell *cell) {
+    Cell *quarters = cell->quarters;
+    *cell = (Cell){quarters->write};
+    quarters->quarters = c->spare_quarters;
+    c->spare_quarters = quarters;
+}
+
+/* Merges quarters that one source line filled at one time, once it no longer matters which lane wrote which.
+ * A tile written in small pieces is then as cheap to read as one written whole. */
+static bool try_to_merge(Cluster *c, Cell *cell) {
+    const Instr *code = c->kernel->code.at;
+    const Record *first = &cell->quarters->write;
+    for (Cell *quarter = cell->quarters; quarter < cell->quarters + 4; quarter++) {
+        const Record *write = &quarter->write;
+        if (quarter->reads || (quarter->quarters && !try_to_merge(c, quarter))) return false;
+        if (!write->actor || write->actor != first->actor || write->time != first->time) return false;
+        if (code[write->pc].line != code[first->pc].line) return false;
+    }
+    const Actor *writer = &c->actors[first->actor];
+    if (writer->kind == ACTOR_WARP && first->time > writer->warp->synced) return false;
+    if (writer->kind == ACTOR_MBARRIER) return false; /* st.async and bulk copies, of different proxies, share these */
+    merge(c, cell);
+    return true;
+}
+
 /* Touches the bytes from `from` up to `to` of a cell that covers `size` bytes from `start`. */
 static void touch_part(Site *site, Cell *cell, uint32_t start, uint32_t size, uint32_t from, uint32_t to) {
     Cluster *c = site->cta->cluster;
-    bool whole = from <= start && to >= start + size;
-    if (whole && !cell->quarters) {
+    bool whole = from <= start && to >= start + size, writes = site->access->record.flags & WRITES;
+    if (whole && (!cell->quarters || (!writes && try_to_merge(c, cell)))) {
         site->offset = start;
         touch_cell(site, cell);
         return;
@@ -173,12 +198,7 @@ static void touch_part(Site *site, Cell *cell, uint32_t start, uint32_t size, ui
     uint32_t quarter = size / 4, shift = __builtin_ctz(quarter);
     for (uint32_t i = (MAX(from, start) - start) >> shift; i < 4 && start + i * quarter < to; i++)
         touch_part(site, &cell->quarters[i], start + i * quarter, quarter, from, to);
-    if (whole && site->access->record.flags & WRITES) {
-        Cell *quarters = cell->quarters;
-        *cell = (Cell){quarters->write};
-        quarters->quarters = c->spare_quarters;
-        c->spare_quarters = quarters;
-    }
+    if (whole && writes) merge(c, cell);
 }
 
 void sim_touch(const Access *access, Place place, uint32_t bytes) {
