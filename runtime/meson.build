@@ -48,8 +48,7 @@ loader_lib = shared_library('tilec_loader', 'loader.c', link_whole: launch_lib, 
   dependencies: launch_deps, link_args: export_args, link_depends: 'exports.map')
 
 public_headers = [root, include_directories('.')]
-tilec_dep = declare_dependency(link_with: tilec_lib, include_directories: public_headers,
-  link_args: '-Wl,--allow-shlib-undefined')
+tilec_dep = declare_dependency(link_with: tilec_lib, include_directories: public_headers)
 loader_dep = declare_dependency(link_with: loader_lib, include_directories: public_headers)
 meson.override_dependency('tilec', tilec_dep)
 meson.override_dependency('tilec_loader', loader_dep)
