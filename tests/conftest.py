@@ -5,6 +5,7 @@ The tests run the program in $TILEC_BUILD, or in build/ if that is not set.
 
 import ctypes
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -59,6 +60,12 @@ def update(request):
 @pytest.fixture(scope="session")
 def build_dir():
     return BUILD
+
+
+@pytest.fixture
+def gpu_or_mock():
+    """An environment in which `--device gpu` works: on the GPU, or else on a driver that simulates one."""
+    return {**os.environ, **({} if has_gpu() else {"LD_LIBRARY_PATH": str(BUILD / "tests/runtime")})}
 
 
 @pytest.fixture(scope="session")

@@ -204,11 +204,19 @@ def test_bench_reports_each_schedule_and_each_refusal(tilec):
     assert "nonsense" in result.stderr
 
 
-@pytest.mark.gpu
-def test_bench_rotates_its_operands_on_the_gpu(tilec):
-    report = json.loads(tilec("bench", "axpy.tile", "--dim", f"N={1 << 20}", "--rotate", 120, "--json").stdout)
-    assert report["copies"] == 10
-    assert report["results"][0]["runs"] % 10 == 0
+def test_bench_rotates_its_operands_on_a_gpu(tilec, gpu_or_mock):
+    args = ["--dim", f"N={1 << 16}", "--rotate=7", "--replays=3", "--json"]
+    report = json.loads(tilec("bench", "axpy.tile", *args, env={**gpu_or_mock, "MOCK_CUDA_IDLE": "1"}).stdout)
+    [result] = report["results"]
+    assert (report["copies"], result["runs"] % 10) == (10, 0)
+    assert 0 < result["min_us"] <= result["median_us"] <= result["max_us"]
+
+
+def test_print_after_stops_at_that_pass(tilec):
+    passes = re.search("the passes are (.*)", tilec("axpy.tile", "--print-after=x", status=1).stderr)[1].split(", ")
+    first, last = (tilec("axpy.tile", "--print-after", name).stdout for name in (passes[0], passes[-1]))
+    assert "parallel" in first
+    assert "parallel" not in last
 
 
 def test_a_bundle_computes_what_its_source_does(tilec):

@@ -157,6 +157,15 @@ def test_any_placement_gives_the_same_bits(tilec, device, placement):
     tilec("check", KERNELS / "gemm.tile", "--device", device, "--exact", *dims(M=19, N=24, K=40), *placement)
 
 
-@pytest.mark.gpu
-def test_the_gpu_and_the_simulator_agree(tilec):
-    assert "the simulator's" in tilec("check", KERNELS / "gemm.tile", "--device=gpu", "--against=sim", "--exact").stdout
+def test_the_gpu_and_the_simulator_agree(tilec, gpu_or_mock):
+    args = ["--device=gpu", "--against=sim", "--exact", *dims(M=70, N=72, K=96)]
+    assert "equal the simulator's" in tilec("check", KERNELS / "gemm.tile", *args, env=gpu_or_mock).stdout
+
+
+def test_a_store_that_lost_its_bounds_check_kills_a_canary(tilec, check):
+    source = elementwise("y[n] = x[n]")
+    args = ["--arch=sm_80", *dims(N=99)]
+    tir = tilec("-", "--emit=tir", "--set=n.size=128", *args, input=source).stdout
+    [failure] = check(changed(tir, "param=y", "param=y inside=1"), "--device=sim", *args, reference=source)
+    assert failure["kind"] == "stray_write"
+    assert "changed 116 bytes outside the elements; the first is 396 bytes from the start" in failure["message"]
