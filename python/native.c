@@ -328,6 +328,15 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tilec._native", .m_methods = methods};
+#define CONSTANT(name) PyModule_AddIntConstant(module, #name, TILEC_##name)
+static int add_constants(PyObject *module) {
+    return CONSTANT(GPU) || CONSTANT(SIMULATOR) || CONSTANT(EVALUATOR) || CONSTANT(EMIT_PTX) || CONSTANT(EMIT_HIR) ||
+                   CONSTANT(EMIT_TIR) || CONSTANT(EMIT_LLVM) || CONSTANT(EMIT_SCHEDULE)
+               ? -1
+               : 0;
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_constants}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tilec._native", .m_methods = methods, .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

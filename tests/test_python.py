@@ -62,7 +62,7 @@ def test_empty_arrays(host):
 
 @on_both_hosts
 def test_four_bit_types_travel_in_pairs(host):
-    x = counting(3, 6, dtype=np.int32) % 16
+    x = counting(4, 6, dtype=np.int32) % 16
     packed = kernels(host=host).narrow(x)
     assert packed.dtype == np.uint8
     assert_array_equal(packed, x[:, ::2] + 16 * x[:, 1::2])

@@ -6,6 +6,10 @@ from typing import Any
 _Args = tuple[Any, ...]
 _Dims = dict[str, int] | None
 
+GPU: int
+SIMULATOR: int
+EVALUATOR: int
+
 def version() -> str: ...
 def compile(source: bytes, path: bytes, /) -> tuple[object, tuple[str, ...]]: ...
 def create(

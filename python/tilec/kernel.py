@@ -14,7 +14,7 @@ from .signature import Parameter
 if TYPE_CHECKING:
     from .program import Source
 
-EMIT_KINDS = {"ptx": 0, "hir": 1, "tir": 2, "llvm": 3, "schedule": 5}
+EMIT_KINDS = {kind: getattr(_native, f"EMIT_{kind.upper()}") for kind in ("ptx", "hir", "tir", "llvm", "schedule")}
 BY_DIGEST: dict[str, "Kernel"] = {}  # a traced graph can only refer to a kernel by a constant
 
 

@@ -11,7 +11,7 @@ Args = tuple[Any, ...]
 Dims = dict[str, int] | None
 Parameters = tuple[Parameter, ...]
 
-DEVICE_KINDS = {"gpu": 0, "sim": 1, "eval": 2}
+DEVICE_KINDS = {"gpu": _native.GPU, "sim": _native.SIMULATOR, "eval": _native.EVALUATOR}
 ALIGNMENT = 256  # of tilec_alloc
 
 
