@@ -7,6 +7,7 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <tilec.h>
 #include <time.h>
@@ -135,30 +136,33 @@ static void print_launches(Bench *b) {
     }
 }
 
-static void print_variants(Bench *b, const char *path) {
+static void print_variants(Bench *b, const char *path, int step) {
     double times[MAX_M];
+    int count = 0;
     create_gemm(b, path);
-    for (int m = 1; m <= MAX_M; m++) {
+    for (int m = 1; m <= MAX_M; m += step) {
         double start = now_us();
         set_shape(b, m, WIDE, WIDE);
         load_variant(b);
-        times[m - 1] = now_us() - start;
+        times[count++] = now_us() - start;
     }
-    qsort(times, MAX_M, sizeof(double), ascending);
-    printf("\"new_shape_us\": %.0f, \"variants\": %d", times[MAX_M / 2], tilec_kernel_statistics(b->gemm).variants);
+    qsort(times, count, sizeof(double), ascending);
+    printf("\"new_shape_us\": %.0f, \"variants\": %d", times[count / 2], tilec_kernel_statistics(b->gemm).variants);
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) return fprintf(stderr, "usage: %s kernels/gemm.tile\n", argv[0]), 2;
+    bool load_only = argc > 2 && !strcmp(argv[2], "load");
+    int step = argc > 2 && !load_only ? (int)strtol(argv[2], NULL, 10) : 1;
+    if (argc < 2 || step < 1) return fprintf(stderr, "usage: %s kernels/gemm.tile [STEP_OF_M]\n", argv[0]), 2;
     Bench bench = {.options = {sizeof bench.options}}, *b = &bench;
     MUST(tilec_device_open(NULL, &b->gpu, &b->log));
     /* The large shapes are compiled for, but never launched. */
     for (int i = 0; i < 3; i++) b->args[i].data = (void *)((uintptr_t)(i + 1) << 32);
     double first_ms = load_ms(b, argv[1]);
-    if (argc > 2) return MUST(tilec_kernel_statistics(b->gemm).compiled), printf("%.2f", first_ms), 0;
+    if (load_only) return MUST(tilec_kernel_statistics(b->gemm).compiled), printf("%.2f", first_ms), 0;
     printf("{\"gpu\": \"%s\", ", tilec_device_describe(b->gpu)->name);
     print_cached_loads(b, argv);
-    print_variants(b, argv[1]);
+    print_variants(b, argv[1], step);
     printf(", ");
 
     CUcontext context;

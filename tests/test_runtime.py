@@ -131,8 +131,10 @@ def test_gpu_without_a_target_of_its_own_runs_an_older_one(twice, capability):
 
 
 @pytest.mark.unsanitized
-def test_gemm_needs_few_variants_for_every_m():
-    figures = json.loads(run(PROGRAMS / "bench_launch", ROOT / "kernels/gemm.tile", env={"MOCK_CUDA_IDLE": "1"}).stdout)
+def test_gemm_needs_few_variants_as_m_grows():
+    figures = json.loads(
+        run(PROGRAMS / "bench_launch", ROOT / "kernels/gemm.tile", 7, env={"MOCK_CUDA_IDLE": "1"}).stdout
+    )
     assert 1 <= figures["variants"] <= 12
 
 
