@@ -120,6 +120,8 @@ static Box read_box(Warp *w, const Instr *in, int k, int lane, int32_t origin[5]
 static void finish_tensor_load(Pending *pending) {
     Box box = box_of(pending->payload, pending->coordinates);
     sim_begin_completion(pending, WRITES | ASYNC_PROXY);
+    /* Data that is copied unswizzled may have been swizzled beforehand. */
+    if (box.map.swizzle_bytes) pending->access.record.swizzle = swizzle_code(box.map.swizzle_bytes);
     move_box(&pending->access, &box, pending->destination, 0);
     pending->count = box.rows * box.row_chunks * box.chunk_bytes;
     sim_complete_bytes(pending);

@@ -68,8 +68,11 @@ typedef enum { READS = 0, WRITES = 1, ATOMIC = 2, ASYNC_PROXY = 4, SAME_VALUE = 
 typedef struct {
     uint32_t time, pc;
     uint16_t actor; /* 0: none */
-    uint8_t lane, flags;
+    uint8_t lane;
+    uint8_t flags : 5, swizzle : 3; /* log2 of the width over 8: 1 for none, or 0 where no swizzle is stated */
 } Record;
+
+static inline int swizzle_code(uint32_t width_bytes) { return __builtin_ctz(MAX(width_bytes, 16) / 8); }
 
 /* One access, or many by one instruction. */
 typedef struct {

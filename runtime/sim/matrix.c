@@ -100,7 +100,9 @@ const uint8_t *sim_read_chunk(const Access *access, Cta *cta, const SharedMatrix
     uint32_t offset = swizzle(matrix->start + chunk_offset(matrix, line, x), matrix->swizzle_bytes,
                               matrix->swizzle_by_32, matrix->base_row);
     Place place = sim_locate(access->warp, SPACE_CLUSTER, shared_address(cta, offset), 16, 16);
-    sim_touch(access, place, 16);
+    Access described = *access;
+    described.record.swizzle = swizzle_code(matrix->swizzle_bytes);
+    sim_touch(&described, place, 16);
     return place.bytes;
 }
 

@@ -99,6 +99,10 @@ static inline void read_cell(const Site *site, Cell *cell) {
         sim_report(access->warp,
                    "missing fence.proxy.async: this reads %s through the async proxy, after an ordinary write%s",
                    site_name(site).text, note_on(c, write, "write"));
+    if (write->swizzle && access->record.swizzle && write->swizzle != access->record.swizzle)
+        sim_report(access->warp,
+                   "wrong swizzle: this reads %s in rows of %d bytes, but it was swizzled in rows of %d%s",
+                   site_name(site).text, 8 << access->record.swizzle, 8 << write->swizzle, note_on(c, write, "write"));
 
     struct SimRead *own = NULL;
     for (struct SimRead *read = cell->reads; read; read = read->next) {
