@@ -18,13 +18,14 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from generator import generate
 from generator.choices import MUTED
 
 TILEC = Path(os.environ.get("TILEC_BUILD", Path(__file__).resolve().parent.parent / "build")) / "tilec"
+NO_REFUSAL = r"a bug in tilec|^FAIL|error: .*(simulat|race|CUDA|driver)|Sanitizer|runtime error"
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Outcome:
     failure: str  # empty if it passed; else a summary without numbers, by which failures are grouped
     arguments: list
     output: str
-    refused: bool = False
+    refusal: str = ""  # why it ran without its pins
 
 
 def summarize(output, status):
@@ -59,11 +60,9 @@ def run_once(source, arguments, timeout):
     return Outcome(summarize(output, result.returncode) if result.returncode else "", arguments, output)
 
 
-def is_refusal(outcome, pins):
-    """An error that is about one of the pins, by its name."""
-    knobs = [re.escape(pin.split("=")[0].split(".")[-1]) for pin in pins[1::2]]
-    ours = re.search(r"internal|simulator:|^FAIL", outcome.output, re.MULTILINE)
-    return bool(knobs and not ours and re.search(rf"(error|note): .*\b({'|'.join(knobs)})\b", outcome.output))
+def is_refusal(outcome):
+    """An error from the compiler that does not blame the compiler."""
+    return "error: " in outcome.output and not re.search(NO_REFUSAL, outcome.output, re.MULTILINE)
 
 
 def check(case, device="sim", timeout=60):
@@ -77,9 +76,8 @@ def check(case, device="sim", timeout=60):
         "64,13" if device == "eval" else "64",
     ]
     outcome = run_once(case.source, arguments + case.pins, timeout)
-    if outcome.failure and is_refusal(outcome, case.pins):
-        outcome = run_once(case.source, arguments, timeout)
-        outcome.refused = True
+    if outcome.failure and case.pins and is_refusal(outcome):
+        outcome = replace(run_once(case.source, arguments, timeout), refusal=outcome.failure)
     return outcome
 
 
@@ -126,14 +124,14 @@ def campaign(options):
             path = options.out / f"{seed}.tile"
             path.write_text(reproducer(path, case, outcome))
             print(f"{path}: {outcome.failure}", flush=True)
-        return outcome.refused
+        return outcome.refusal
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        refused = sum(pool.map(attempt, seeds))
-    passed = failures.pop("", 0)
-    print(f"{passed} of {len(seeds)} passed in {time.monotonic() - start:.0f} s; {refused} had their pins refused")
-    for failure, count in failures.most_common():
-        print(f"{count:6} {failure}")
+        refusals = Counter(filter(None, pool.map(attempt, seeds)))
+    print(f"{failures.pop('', 0)} of {len(seeds)} passed in {time.monotonic() - start:.0f} s")
+    for title, counts in ("failed", failures), ("refused", refusals):
+        for text, count in counts.most_common():
+            print(f"{count:6} {title}: {text}")
     return bool(failures)
 
 

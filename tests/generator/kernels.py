@@ -11,7 +11,21 @@ from .values import exact, inserted
 
 ARCHS = {"sm_90a": 5, "sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5}
 TILE_SIZES = [16, 1, 2, 7, 8, 16, 24, 32, 32, 40, 48, 64, 64, 64, 100, 128, 128, 160, 256]
-KNOBS = {"stages": [1, 2, 3, 4, 6], "cluster": ["(1, 1)", "(2, 1)", "(1, 2)"], "mainloop": ["cooperative", "pingpong"]}
+KNOBS = {
+    "stages": [1, 2, 3, 4, 6],
+    "warps": [1, 2, 3, 4, 4, 8, 8, 12, 16],
+    "mainloop": ["plain", "cooperative", "pingpong"],
+    "mma": ["sync", "fma"],
+    "split": [2, 3, 4],
+    "band": [1, 2, 3, 8],
+    "order": ["forward", "longest"],
+    "occupancy": [1, 2],
+    "staging": [0, 1, 2, 3],
+    "copy": ["tma", "async", "registers", "direct"],
+    **{flag: ["true", "true", "false"] for flag in ("swap", "overlap", "persistent", "pack")},
+}
+# These need sm_90a.
+LATE_KNOBS = {"cluster": ["2", "(2, 1)", "(1, 2)", "(2, 2)", "(3, 1)"], "dependent": ["true", "false"]}
 
 
 @dataclass
@@ -218,11 +232,12 @@ class Kernel(Loops):
         return [word for parameter in self.parameters for word in self.placement(parameter)] if self.chance(0.6) else []
 
     @part
-    def pins(self):
+    def pins(self, arch):
         if not self.chance(0.6):
             return []
         sizes = [self.pin(f"{loop.text}.size", TILE_SIZES, 0.5) for loop in self.all_loops if loop.free]
-        return [word for pin in sizes + [self.pin(*knob, 0.12) for knob in KNOBS.items()] for word in pin]
+        knobs, probability = KNOBS | (LATE_KNOBS if arch == "sm_90a" else {}), self.pick([0.05, 0.2])
+        return [word for pin in sizes + [self.pin(*knob, probability) for knob in knobs.items()] for word in pin]
 
     def case(self):
         machine = self.machine()
@@ -237,7 +252,7 @@ class Kernel(Loops):
         source = "\n".join([*self.declarations, f"kernel random(\n{signature}) {{", *self.lines, "}\n"])
         values = [f"{p.name}={p.values}" for p in self.parameters if p.access != "out"]
         dims = [word for name, value in self.dims.items() for word in ("--dim", f"{name}={value}")]
-        return Case(source, values + dims + machine + self.placements(), self.pins(), self.parts)
+        return Case(source, values + dims + machine + self.placements(), self.pins(machine[1]), self.parts)
 
 
 def generate(seed, edits=None):
