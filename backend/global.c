@@ -34,9 +34,12 @@ static Val position_address(Gen *g, const Param *param, Val position) {
     int bits = elem_bits(param->elem);
     /* The sum fits its type, so taking a small positive constant from it does not wrap. */
     if (constant < 0 || constant > MAX_SPLIT || constant * bits % 8) base = position, constant = 0;
-    base = int_resize(g, base, g->i64, true);
-    Val bytes = bits < 8 ? int_ashr(g, base, 1) : int_scale(g, base, bits / 8);
-    return int_offset(g, int_add(g, arg_pointer(g, param), bytes), constant * bits / 8);
+    Val address = arg_pointer(g, param);
+    if (LLVMTypeOf(base) == g->i32 && !LLVMIsConstant(base))
+        address = ptx_pure(g, "mad.wide.s32 $0, $1, $2, $3;", g->i64, VALS(base, const_i32(g, bits / 8), address));
+    else if (bits < 8) address = int_add(g, address, int_ashr(g, base, 1));
+    else address = int_add(g, address, int_scale(g, int_resize(g, base, g->i64, true), bits / 8));
+    return int_offset(g, address, constant * bits / 8);
 }
 
 static Place place_of(Gen *g, const Op *op, int r) {
@@ -215,7 +218,8 @@ void emit_copy(Gen *g, const Op *op) {
         Place place = place_of(g, op, r);
         Val to = share_address(g, &window, &share, coords);
         const char *to_text = address_text(g, &to, 0), *from_text = address_text(g, &place.address, 1);
-        Val inputs[] = {to, place.address, ll_select(g, place.within, const_i32(g, bytes), const_i32(g, 0))};
+        Val inputs[] = {to, place.address,
+                        place.within ? ll_binary(g, LLVMXor, place.within, LLVMConstAllOnes(g->i1)) : NULL};
         ptx_run(g, ll_both(g, share_first(g, &share), share_inside(g, &share, coords)),
                 (Vals){inputs, place.within ? 3 : 2}, "cp.async.%s.shared.global %s, %s, %d%s;",
                 bytes == 16 ? "cg" : "ca", to_text, from_text, bytes, place.within ? ", $2" : "");
