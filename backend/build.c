@@ -69,9 +69,22 @@ Val ll_fcmp(Gen *g, LLVMRealPredicate predicate, Val a, Val b) {
 
 Val ll_isnan(Gen *g, Val value) { return ll_fcmp(g, LLVMRealUNO, value, value); }
 
+/* A thread has seven predicate registers, so a comparison made in another block is cheaper to repeat than to keep. */
+static Val compared_here(Gen *g, Val value) {
+    if (!LLVMIsAICmpInst(value) || LLVMGetInstructionParent(value) == LLVMGetInsertBlock(g->builder)) return value;
+    Val sides[2];
+    for (int i = 0; i < 2; i++) {
+        int64_t constant;
+        Val base = int_split(LLVMGetOperand(value, i), &constant);
+        sides[i] = int_offset(g, base, constant);
+    }
+    return ll_icmp(g, LLVMGetICmpPredicate(value), sides[0], sides[1]);
+}
+
 Val ll_select(Gen *g, Val condition, Val then, Val otherwise) {
     int64_t known = 1;
     if (!condition || then == otherwise || val_is_const(condition, &known)) return known ? then : otherwise;
+    condition = compared_here(g, condition);
     Val *slot = numbered_form(g, FORM_SELECT, 0, NULL, VALS(condition, then, otherwise));
     if (!*slot) *slot = LLVMBuildSelect(g->builder, condition, then, otherwise, "");
     return *slot;
