@@ -137,6 +137,25 @@ def test_stmatrix_then_transposing_ldmatrix():
         np.testing.assert_array_equal(got[:, j : j + 2].reshape(8, 8), values[:, j : j + 2].reshape(8, 8).T)
 
 
+@pytest.mark.parametrize(
+    ("shape", "place"),
+    [
+        ("16x64b.x4", lambda t, i: (t // 4 + 8 * (t % 2), 2 * i + t // 2 % 2)),
+        ("16x128b.x2", lambda t, i: (t // 4 + 8 * (i % 2), 4 * (i // 2) + t % 4)),
+        ("16x256b.x1", lambda t, i: (t // 4 + 8 * (i // 2), 2 * (t % 4) + i % 2)),
+    ],
+)
+def test_tensor_memory_shapes(shape, place):
+    cells, got = np.arange(256, dtype=np.uint32).reshape(32, 8), np.zeros((32, 4), np.uint32)
+    (load, source), (store, result) = through_registers("ld", "%p0", cells, 0), through_registers("st", "%p1", got, 8)
+    body = f"""tcgen05.alloc.cta_group::1.sync.aligned.b32 [%s], 32; bar.warp.sync -1; ld.shared.u32 %r20, [%s]; {load}
+        tcgen05.st.sync.aligned.32x32b.x8.b32 [%r20], {source}; tcgen05.wait::st.sync.aligned;
+        tcgen05.ld.sync.aligned.{shape}.b32 {result}, [%r20+{16 << 16}]; tcgen05.wait::ld.sync.aligned; {store}
+        tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r20, 32;"""
+    run(kernel(body, 2, target="sm_100a"), cells, got, shared=4)
+    np.testing.assert_array_equal(got, cells[16:][place(*np.indices(got.shape))])
+
+
 def round_trip(source, destination, at, to, store="cp.async.bulk.tensor.2d.global.shared::cta.bulk_group"):
     box_bytes = int(np.prod(source.box)) * source.array.itemsize
     body = f"""mbarrier.init.shared.b64 [%s+2048], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%s+2048], {box_bytes};

@@ -38,7 +38,14 @@ def make_operand(name, rows, k, rng):
     return values, stored, np.ascontiguousarray(scales)
 
 
-def multiply(path, meta, m, n, k, grid, result_rows):
+def with_fences(ptx):
+    """Adds the fences that the PTX ISA asks for and these files leave out."""
+    before, after = "tcgen05.fence::before_thread_sync;", "tcgen05.fence::after_thread_sync;"
+    ptx = re.sub(r"\b(bar|barrier)\.(sync|cluster)[^;]*;", rf"fence.proxy.async; {before} \g<0> {after}", ptx)
+    return ptx.replace("bra.uni waitLoop;", f"bra.uni waitLoop; {after}")
+
+
+def multiply(path, meta, m, n, k, grid, result_rows, checked=False):
     """Gives the kernel's result and the right one."""
     ptx, rng = path.read_text(), np.random.default_rng(1)
     (a, stored_a, scales_a), (b, stored_b, scales_b) = (make_operand(path.name, rows, k, rng) for rows in (m, n))
@@ -51,7 +58,8 @@ def multiply(path, meta, m, n, k, grid, result_rows):
         params[i : i + 1] = Map(array, box, form["swizzle"]), *array.shape, *strides
     c = np.full((result_rows, n), np.nan, np.float32)
     threads = int(re.search(r"\.reqntid (\d+)", ptx)[1])
-    run(ptx, *params, c, m, n, k, 0, 0, grid=grid, block=threads, shared=meta["shared"], checked=False)
+    ptx = with_fences(ptx) if checked else ptx
+    run(ptx, *params, c, m, n, k, 0, 0, grid=grid, block=threads, shared=meta["shared"], checked=checked)
     return c, a @ b.T
 
 
@@ -59,12 +67,15 @@ def description(path):
     return json.loads(path.with_suffix(".json").read_text())
 
 
-@pytest.mark.parametrize("name", sorted({p.stem for p in ORACLE.glob("*.ptx")} - {MISPLACED}) or ["none"])
-def test_product(name):
+NAMES = sorted({path.stem for path in ORACLE.glob("*.ptx")} - {MISPLACED}) or ["absent.sm100"]
+
+
+@pytest.mark.parametrize(("name", "checked"), [(n, False) for n in NAMES] + [(n, True) for n in NAMES if "sm100" in n])
+def test_product(name, checked):
     path = ORACLE / f"{name}.ptx"
     meta = description(path)
     m, n, k = (meta["constants"][side] * tiles for side, tiles in (("BM", 2), ("BN", 2), ("BK", 5)))
-    np.testing.assert_array_equal(*multiply(path, meta, m, n, k, (2 * meta["num_ctas"], 2), m))
+    np.testing.assert_array_equal(*multiply(path, meta, m, n, k, (2 * meta["num_ctas"], 2), m, checked))
 
 
 def test_product_with_misplaced_rows():
