@@ -58,23 +58,41 @@ static Val halves_spread(Gen *g, const Reg *in, int bits, int at) {
     return int_mask(g, word, (int64_t)(low_mask(bits) << at) * BOTH_HALVES);
 }
 
+/* Byte `part` of the `to` that each of four fp4 magnitudes stands for: prmt looks them up in a table of eight. */
+static Val e2m1_lookup(Gen *g, Val magnitudes, Elem to, int part) {
+    uint64_t table = 0;
+    for (int code = 0; code < 8; code++)
+        table |= (number_encode(number_decode(code, ELEM_E2M1), to) >> 8 * part & 0xFF) << 8 * code;
+    if (!table) return const_i32(g, 0);
+    Vals args = VALS(const_i32(g, (int64_t)table), const_i32(g, (int64_t)(table >> 32)), magnitudes);
+    return ll_math(g, "llvm.nvvm.prmt", args);
+}
+
+/* Converts the four elements around the pair, which its neighbour then shares. */
+static Val e2m1s_to_halves(Gen *g, const Reg *in, Elem to) {
+    Reg pair = regs_join(g, in, 2, 4);
+    bool upper = pair.shift >= 16;
+    Val magnitudes = int_lshr(g, int_mask(g, pair.value, 0x77777777), upper ? 16 : 0);
+    Val signs = reg_permute(g, int_shl(g, pair.value, 4), pair.value, upper ? 0x7362 : 0x5140);
+    Val high = int_or(g, e2m1_lookup(g, magnitudes, to, 1), int_mask(g, signs, 0x80808080));
+    return reg_permute(g, e2m1_lookup(g, magnitudes, to, 0), high, pair.shift % 16 ? 0x7362 : 0x5140);
+}
+
 static Val minifloats_to_f16(Gen *g, const Reg *in, Elem from) {
     const Minifloat *format = &minifloats[from];
-    int bits = elem_bits(from);
     int64_t signs = 0x8000LL * BOTH_HALVES;
     if (from == ELEM_E5M2) return halves_spread(g, in, 8, 8);
     if (gen_has(g, format->needs)) {
-        Val pair = regs_word(g, in, 2, bits);
+        Val pair = regs_word(g, in, 2, elem_bits(from));
         if (from == ELEM_UE4M3) pair = int_mask(g, pair, 0x7F7F);
         return ll_intrinsic(g, format->decode, NULL, VALS(int_resize(g, pair, g->i16, false)));
     }
+    if (from == ELEM_E2M1) return e2m1s_to_halves(g, in, ELEM_F16);
     /* Lining the fractions up gives an f16 that is too small by the difference of the biases, subnormals included. */
-    Val top = halves_spread(g, in, bits, 16 - bits), magnitude = int_mask(g, top, ~signs);
-    Val word = int_lshr(g, magnitude, 5 - format->exponent_bits);
+    Val top = halves_spread(g, in, 8, 8), magnitude = int_mask(g, top, ~signs), word = int_lshr(g, magnitude, 1);
     if (from != ELEM_UE4M3) word = int_or(g, word, int_mask(g, top, signs));
     /* Only the code for NaN carries into the sign when one is added; the carry then completes the f16's exponent. */
-    if (bits == 8)
-        word = int_or(g, word, int_lshr(g, int_mask(g, int_offset(g, magnitude, 0x100 * BOTH_HALVES), signs), 1));
+    word = int_or(g, word, int_lshr(g, int_mask(g, int_offset(g, magnitude, 0x100 * BOTH_HALVES), signs), 1));
     return halves_apply(g, LLVMFMul, ELEM_F16, word, ldexp(1, F16_BIAS - bias_of(format)));
 }
 
@@ -232,6 +250,8 @@ static void pair_convert(Gen *g, const Reg *in, Elem from, Reg *out, Elem to) {
         for (int i = 0; i < 2; i++) out[i] = int_to_wide_or_int(g, in[i], from, to);
     } else if (elem_is_int(from) && elem_bits(from) <= exact_bits) {
         halves_of(g, ints_to_halves(g, in, from, to), out);
+    } else if (from == ELEM_E2M1 && to == ELEM_BF16) {
+        halves_of(g, e2m1s_to_halves(g, in, to), out);
     } else if (minifloats[from].most && to == ELEM_F16) {
         halves_of(g, minifloats_to_f16(g, in, from), out);
     } else if (elem_is_float(to) && to != ELEM_F64) {

@@ -36,6 +36,12 @@ def fragment_layout(rng, shape, bits, axis):
     return counted(modes + [("reg", -(-shape[i] // extent(covered, i)), i) for i in (axis, 1 - axis)])
 
 
+def check_outputs(outputs, expected):
+    assert expected and outputs.keys() == expected.keys()
+    for param, got in outputs.items():
+        np.testing.assert_array_equal(got, expected[param], param)
+
+
 def small_integers(seed, shape, low=-3, end=4):
     return np.random.default_rng(seed).integers(low, end, shape)
 
@@ -71,8 +77,7 @@ def test_any_layout_passes_through_shared_memory(tilec, tmp_path, target, elem):
         expected[kernel.store(wide, "i32", shape[::-1], turned)] = data.T
         kernel.op("sync")
     kernel.shared_bytes = 48 << 10
-    for param, got in kernel.run(tilec, tmp_path).items():
-        np.testing.assert_array_equal(got, expected[param], param)
+    check_outputs(kernel.run(tilec, tmp_path), expected)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -106,9 +111,7 @@ def test_reductions_and_scans_in_any_layout(tilec, tmp_path, elem, warps):
             form = (elem, shape, layout) if name == "cumsum" else (elem, rest, reduced)
             result = kernel.op(f"{name} {value} axis={axis} buffer={scratch}", tile(*form))
             expected[kernel.store(result, *form)] = function(data, axis)
-    assert expected
-    for param, got in kernel.run(tilec, tmp_path).items():
-        np.testing.assert_array_equal(got, expected[param], param)
+    check_outputs(kernel.run(tilec, tmp_path), expected)
 
 
 def sum_layout(m, n, warps, repeats):
@@ -235,8 +238,7 @@ def test_indices_of_any_type_gather_and_scatter(tilec, tmp_path, elem, facts):
         target = kernel.param("inout", elem, [120], np.full(120, 7), facts)
         kernel.op(f"store {at}, {value} param={target}")
         expected[target] = np.where(np.isin(np.arange(120), indices), data, 7)
-    for param, got in kernel.run(tilec, tmp_path).items():
-        np.testing.assert_array_equal(got, expected[param], param)
+    check_outputs(kernel.run(tilec, tmp_path), expected)
 
 
 def test_interleaved_scales(tilec, tmp_path):
@@ -264,8 +266,7 @@ def test_atomics(tilec, ptxas, tmp_path, target):
             expected[kernel.store(old, elem, [512], LINE)] = np.pad(start, (0, 12))
             expected[param] = start + 2 * addend[:500]
     ptxas(kernel.ptx(tilec))
-    for param, got in kernel.run(tilec, tmp_path).items():
-        np.testing.assert_array_equal(got, expected[param], param)
+    check_outputs(kernel.run(tilec, tmp_path), expected)
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -304,3 +305,19 @@ def test_names_and_paths_stay_text(tilec, ptxas, tmp_path):
     ptx = tilec("compile", path, "--arch", "sm_80").stdout
     assert '%C3%A9 %22%0A%5C $0.tir"' in ptx and ".entry tile_WARP_SZ" in ptx and ".debug_info" not in ptx
     ptxas(ptx)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_90a", "sm_120a"])
+def test_packed_elements_widen_from_every_place_in_a_word(tilec, tmp_path, target):
+    kernel, expected = Kernel(target), {}
+    layout = counted([("reg", 8, 0), ("lane", 32, 0), ("warp", 4, 0)])
+    fp4 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel()
+    for elem, values in {"fp4e2m1": fp4, "fp8e4m3": fp4, "fp8e5m2": fp4, "i4": range(-8, 8), "u8": range(256)}.items():
+        data = np.random.default_rng(0).choice(values, 1024)
+        source = kernel.param("in", elem, [1024], data, "align_bytes=16 narrow")
+        value = kernel.op(
+            f"load {kernel.indices([1024], layout)[0]} param={source} vector=8", tile(elem, [1024], layout)
+        )
+        for to in ["f16", "bf16", "f32"]:
+            expected[kernel.store(kernel.op(f"cast {value}", tile(to, [1024], layout)), to, [1024], layout)] = data
+    check_outputs(kernel.run(tilec, tmp_path), expected)
