@@ -225,9 +225,9 @@ static tilec_status add_tiers(Build *b, const Target *target, const tilec_size *
     const Signature *signature = &b->kernel->base.signature;
     Situation situation = {target};
     TRY(situation_assume(&situation, signature, dims, dim_count, b->layouts.at, b->layouts.count, b->said));
-    TRY(add_tier(b, &situation, TIER_ALIGNED));
-    const Module *hir;
+    const Module *hir; /* checked first, so that no size from the grid can stand in for a missing one */
     TRY(source_hir(&b->kernel->base, situation.sizes, &hir, b->said));
+    TRY(add_tier(b, &situation, TIER_ALIGNED));
     VEC(tilec_size) fixed = {0};
     EACH (dim, hir->dims)
         if ((*dim)->fixed) PUSH(b->c->arena, fixed, {(*dim)->name, (*dim)->value});

@@ -18,6 +18,7 @@ MOCK = {"LD_LIBRARY_PATH": str(PROGRAMS)}
 TWICE = "kernel twice(x: f32[N], out y: f32[N]) { parallel n in tiles(N) { y[n] = x[n] * 2 } }\n"
 SCENARIOS = [
     "views",
+    "bundled_views",
     "older_target",
     "fresh_threads",
     "two_contexts",
@@ -264,6 +265,18 @@ def test_bundle_errors(tilec, twice, tmp_path):
     ]:
         bundle.write_bytes(data)
         assert message in run_bundle(bundle, status=1).stderr
+
+
+def test_bundle_covers_each_given_value_of_a_dimension_that_sizes_a_tile(tilec, tmp_path):
+    (tmp_path / "whole.tile").write_text(
+        "kernel twice(x: f32[N], out y: f32[N]) { parallel i in range(1) { y[:] = x[:] * 2 } }\n"
+    )
+    build = ["build", tmp_path / "whole.tile", "--arch", "sm_80", "--ptx-only", "-o", tmp_path / "k"]
+    assert "`N` sizes this tile" in tilec(*build, status=1).stderr
+    tilec(*build, "--dim", "N=64")
+    assert "N must be 64, not 333" in run_bundle(tmp_path / "k.tilec", status=1).stderr
+    tilec(*build, "--dim", "N=333", "--dim", "N=64")
+    run_bundle(tmp_path / "k.tilec", "strided")
 
 
 def test_header_compiles_whatever_the_names(tilec, tmp_path):

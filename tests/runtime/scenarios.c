@@ -145,6 +145,39 @@ static void views(void) {
     tilec_kernel_free(kernel);
 }
 
+/* A bundle was built without seeing these arguments, and must have code for each. */
+static void bundled_views(void) {
+    tilec_device *device = open_gpu(NULL, NULL);
+    tilec_kernel *kernel = kernel_from(GROUPED);
+    const char *target = tilec_device_describe(device)->target;
+    const tilec_size sizes[] = {{"T", 4096}, {"N", 4096}, {"K", 4096}, {"E", 16}};
+    tilec_build_options options = {sizeof options, "grouped", &target, 1, sizes, COUNT_OF(sizes)};
+    tilec_buffer bundle, header;
+    tilec_program *program;
+    OK(tilec_build, &kernel, 1, &options, &bundle, &header);
+    OK(tilec_load, bundle.data, bundle.length, &program);
+    tilec_kernel_free(kernel);
+    OK(tilec_kernel_create, program, NULL, &kernel);
+    product_run(kernel, device, 136, 0);
+    product_run(kernel, device, 131, 1);
+    product_run(kernel, device, 0, 0);
+    Product p = product_create(device, 64, 0);
+    for (int i = 0; i < 2; i++) { /* both operands backwards along K, which leaves the sums as they are */
+        tilec_arg *arg = &p.args[i];
+        memcpy(arg->strides, (int64_t[]){N * 64, 64, -1} + 3 - arg->rank, arg->rank * sizeof(int64_t));
+        arg->data = (uint16_t *)arg->data + 63;
+    }
+    OK(tilec_launch, kernel, device, p.args, 4, NULL);
+    product_check(&p, NULL);
+    product_free(&p);
+    EXPECT(tilec_kernel_statistics(kernel).variants == 3 && !tilec_kernel_statistics(kernel).compiled);
+    tilec_buffer_free(&bundle);
+    tilec_buffer_free(&header);
+    tilec_program_free(program);
+    tilec_kernel_free(kernel);
+    tilec_device_close(device);
+}
+
 static void older_target(void) {
     tilec_device *device = open_gpu("sm_75", NULL);
     tilec_kernel *kernel = kernel_from(GROUPED);
@@ -366,6 +399,7 @@ static void flat_memory(void) {
 int main(int argc, char **argv) {
     static const Scenario scenarios[] = {
         {"views", views},
+        {"bundled_views", bundled_views},
         {"older_target", older_target},
         {"fresh_threads", fresh_threads},
         {"two_contexts", two_contexts},
