@@ -18,7 +18,7 @@
  *
  * Threads. Any number of threads may share any handle, until one of them frees it.
  *
- * Options. Zero means the default in every field, and so does a NULL pointer to the options. `struct_size` is the
+ * Options. Zero means the default in every field, and so does a NULL pointer to the options. `struct_size` must be the
  * struct's sizeof: structs grow only at their end, and enumerations keep their numbers.
  *
  * Libraries. libtilec has everything. libtilec_loader has no compiler and runs bundles on a GPU; it lacks the functions
