@@ -9,7 +9,7 @@ from .loops import Loops
 from .program import ANY, ARITHMETIC, EXACT, FLOATS, INTS, MAX_WORK, STORAGE, is_int
 from .values import exact, inserted
 
-ARCHS = {"sm_90a": 5, "sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5}
+ARCHS = {"sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5}
 TILE_SIZES = [16, 1, 2, 7, 8, 16, 24, 32, 32, 40, 48, 64, 64, 64, 100, 128, 128, 160, 256]
 KNOBS = {
     "stages": [1, 2, 3, 4, 6],
@@ -45,9 +45,10 @@ class Kernel(Loops):
 
     def stored_shape(self):
         """Has every tile variable that the schedule sizes, so that each index is stored once whatever the size."""
-        shape = tuple(loop for loop in self.loops if loop.kind == "tiles" and (loop.free or not self.chance(0.3)))
+        shape = tuple(loop for loop in self.loops if loop.kind == "tiles" and (loop.free or not self.odd(0.3)))
         shape = tuple(self.shuffled(shape)) if self.chance(0.2) else shape
-        while len(shape) < 4 and self.tile_room(shape) >= 4 and self.chance([0.6, 0.65, 0.12, 0.1][len(shape)]):
+        odds = [0.6, 1, 0, 0] if self.tame else [0.6, 0.65, 0.12, 0.1]
+        while len(shape) < 4 and self.tile_room(shape) >= 4 and self.chance(odds[len(shape)]):
             shape = inserted(shape, self.pick([len(shape), self.between(0, len(shape))]), self.new_constant_axis(shape))
         return shape
 
@@ -58,7 +59,7 @@ class Kernel(Loops):
         count = axis.size if axis.kind == "const" else axis.extent
         factor = next(factor for factor in (7, 11, 13) if math.gcd(factor, count or 1) == 1)
         forms = {
-            (":" if axis.kind == "const" else index, dim): 14,
+            (":" if axis.kind == "const" else index, dim): 14 / self.oddity,
             (f"{index} + {self.pick([1, -2, 8, 16])}", dim): 1.5,
             (f"{index} + {dim}", f"2 * {dim} + 3"): 0.5,
             (f"{index} * 2", f"2 * {dim}"): 0.5,
@@ -84,7 +85,7 @@ class Kernel(Loops):
         shape = self.stored_shape()
         index, dims = self.destination(shape)
         elem = self.pick_elem(ARITHMETIC + STORAGE)
-        if len(shape) == 2 and self.chance(0.6):
+        if len(shape) == 2 and not self.odd(0.5):
             wide = self.pick(["f32"] * 8 + ["i32", "i32", "f16", "f64"])
             text = self.product_value(wide, shape, depth)
             text = text if wide == elem else f"{text} as {elem}"
@@ -96,7 +97,9 @@ class Kernel(Loops):
     def product_value(self, elem, shape, depth):
         """As most real kernels have it: a product, and perhaps an epilogue."""
         limit = EXACT[elem] // 8 if elem != "f16" else 2040
-        text = self.pick([self.product_loop] * 3 + [self.product])(elem, shape, limit, depth - 1)
+        text = self.weighted({self.product_loop: 6, self.product: 1.5, self.attention: 2 * (elem == "f32")})(
+            elem, shape, limit, depth - 1
+        )
         if elem == "f16" or not self.chance(0.5):
             return text
         return f"({text} {self.pick('+*')} {self.spread(elem, shape, 7, depth - 1)})"
@@ -156,7 +159,7 @@ class Kernel(Loops):
 
     @part
     def optional_statement(self, depth):
-        if self.chance(0.35):
+        if self.odd(0.4):
             self.statement(depth)
 
     # The kernel.
@@ -181,7 +184,7 @@ class Kernel(Loops):
         return text
 
     def body(self):
-        tiles, grouped = self.pick([1, 2, 0, 3], [8, 9, 1, 0.7]), self.chance(0.3)
+        tiles, grouped = self.pick([1, 2, 0, 3], [8, 9 / self.oddity**0.5, self.oddity, self.oddity]), self.chance(0.3)
         kinds = [{"free": 4, "fixed": 1}] * tiles + [{"range": 1}] * (grouped or not tiles)
         kinds = self.shuffled(kinds) if self.chance(0.2) else kinds[::-1]
         depth = self.pick([1, 2, 3, 4], [3, 4, 3, 1])
@@ -220,7 +223,7 @@ class Kernel(Loops):
     def machine(self):
         return [
             "--arch",
-            self.weighted(ARCHS),
+            self.weighted({**ARCHS, "sm_90a": 4 + 8 * self.tame}),
             "--sms",
             str(self.pick([4, 1, 2, 3, 7])),
             "--seed",
@@ -229,7 +232,7 @@ class Kernel(Loops):
 
     @part
     def placements(self):
-        return [word for parameter in self.parameters for word in self.placement(parameter)] if self.chance(0.6) else []
+        return [word for parameter in self.parameters for word in self.placement(parameter)] if self.odd(0.7) else []
 
     @part
     def pins(self, arch):

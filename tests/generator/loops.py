@@ -10,11 +10,15 @@ from .values import Values, exact, inserted, share
 FP8 = ["fp8e4m3", "fp8e5m2"]
 SMALL_INTS = ["i8", "i8", "u8", "i4", "u4"]
 FP8_SUM = 2**13  # what the fp8 instructions add without loss
-PRODUCT_WORK = 40 * MAX_WORK
+PRODUCT_WORK = 80 * MAX_WORK
 
 
 def multiplies(elem, shape):
     return len(shape) == 2 and elem in ("f32", "i32", "f64", "f16")
+
+
+def longest(shape):
+    return (max(shape, key=lambda axis: axis.size or 16),)
 
 
 class Loops(Values):
@@ -28,6 +32,7 @@ class Loops(Values):
             self.product: 7 * (multiplies(elem, shape) and room >= 64),
             self.narrow_product: 2 * (len(shape) == 2 and elem in ("bf16", "f16") and room >= 64),
             self.product_loop: 12 * (nests and multiplies(elem, shape) and room >= 2000),
+            self.attention: 2 * (nests and elem == "f32" and len(shape) == 2 and room >= 2**16),
             self.reduction_loop: 2.5 * (nests and len(shape) < 4 and room >= 100),
             self.recurrence: 1.2 * nests,
             self.branch: 1 * (len(self.scopes) < 5),
@@ -40,7 +45,7 @@ class Loops(Values):
         """A [rows, inner] matrix, or [inner, rows] if flipped, which may be stored either way."""
         stored_flipped = self.chance(0.3)
         shape = (inner, rows) if stored_flipped else (rows, inner)
-        text = self.value(elem, shape, limit, depth) if self.chance(0.25) else self.load(elem, shape, limit, depth)
+        text = self.value(elem, shape, limit, depth) if self.odd(0.3) else self.load(elem, shape, limit, depth)
         return text if stored_flipped == flipped else f"{text}.T"
 
     @part
@@ -90,25 +95,24 @@ class Loops(Values):
         narrow = any(name[:2] == "fp" or name == "scaled" for name in types)
         if narrow:
             most = min(most, 8 if "scaled" in types else max(math.isqrt(FP8_SUM // 2 // inner.terms), 1))
-        sides = []
+        sides, fast = [], set(types) <= set(FP8) and most_term * inner.terms <= FP8_SUM
         for flipped, (name, rows) in enumerate(zip(types, shape, strict=True)):
             if name == "scaled":
                 sides.append(self.scaled_operand(rows, inner, most, depth, flipped))
-            elif depth > 0 and self.chance(0.04 if flipped else 0.2):
+            elif depth > 0 and self.odd(0.04 if flipped else 0.2):
                 sides.append(self.chained_operand(name, rows, inner, min(most, EXACT[name] - 1), depth - 1, flipped))
             else:
                 sides.append(self.operand(name, rows, inner, min(most, EXACT[name]), depth, flipped))
         if elem == "f32" and types[0] in ("bf16", "f16") and "scaled" not in types:
             return self.pick(["matmul({}, {}, f32)", "(({} @ {}) as f32)"]).format(*sides)
-        return self.pick(["({} @ {})"] * 4 + ["matmul({}, {})"]).format(*sides)
+        return self.pick(["({} @ {})"] * 4 + ["matmul({}, {})"] + ["matmul({}, {}, fast = true)"] * fast).format(*sides)
 
     def inner_axis(self, shape, room):
         fixed = [loop for loop in self.loops if loop.kind == "tiles" and not loop.free and loop not in shape]
         fixed = [loop for loop in fixed if loop.size <= room]
         if fixed and self.chance(0.6):
             return self.pick(fixed)
-        longest = max(shape, key=lambda axis: axis.size or 16)
-        return self.axis_within(min(room, PRODUCT_WORK // self.work(shape), self.tile_room((longest,))))
+        return self.axis_within(min(room, PRODUCT_WORK // self.work(shape), self.tile_room(longest(shape))))
 
     def product(self, elem, shape, limit, depth):
         room = exact(elem, min(limit, 2**30))
@@ -126,14 +130,14 @@ class Loops(Values):
     def iterator(self, loop, bounds=None):
         """Its indices stay within 0 .. loop.dim."""
         if not bounds:
-            loaded = self.chance(0.1) and len(self.parameters) < MAX_TENSORS
-            lo = self.pick([self.between(1, 17), 16, f"{self.scalar_index()} % 5"]) if self.chance(0.15) else None
+            loaded = self.odd(0.1) and len(self.parameters) < MAX_TENSORS
+            lo = self.pick([self.between(1, 17), 16, f"{self.scalar_index()} % 5"]) if self.odd(0.2) else None
             hi = (
                 f"min({self.load('i32', (), 2 * loop.extent + 1, -1)} + {loop.extent // 2}, {loop.dim})"
                 if loaded
                 else loop.dim
             )
-            hi = f"min({self.scalar_index()} + 1, {hi})" if self.chance(0.1) else hi
+            hi = f"min({self.scalar_index()} + 1, {hi})" if self.odd(0.1) else hi
             bounds = f"{lo}, {hi}" if lo else hi
         size = f", size = {loop.size}" if loop.kind == "tiles" and loop.size else ""
         return f"{loop.text} in {loop.kind}({bounds}{size})"
@@ -143,7 +147,7 @@ class Loops(Values):
         with contextlib.ExitStack() as blocks:
             for loop in loops:
                 blocks.enter_context(self.block(f"for {self.iterator(loop)}", [loop]))
-            if self.chance(0.1):
+            if self.odd(0.1):
                 blocks.enter_context(self.block(f"if {self.value('bool', (), ANY, 1)}"))
             yield
 
@@ -162,11 +166,11 @@ class Loops(Values):
         return loops, math.prod(max(loop.extent, 1) for loop in loops)
 
     def product_loop(self, elem, shape, limit, depth):
-        count = self.pick([1, 1, 1, 1, 2, 2, 3])
+        count = self.pick([1] * 6 + [2, 2, 3])
         room = exact(elem, min(limit, 2**30)) // count
         sums = [self.variable(elem, shape, min(room // 4, 64), depth - 1) for _ in range(self.between(1, count))]
         most = min(PRODUCT_WORK // self.work(shape), room // 2)
-        loops, terms = self.summing_loops(shape[:1], most, {"free": 6, "fixed": 2, "range": 2})
+        loops, terms = self.summing_loops(longest(shape), most, {"free": 6, "fixed": 2, "range": 2})
         with self.nest(loops):
             for number in range(count):
                 self.accumulate(sums[number % len(sums)], elem, shape, loops[-1], room // 2 // terms, depth)
@@ -185,6 +189,27 @@ class Loops(Values):
         if not loop.free and self.chance(0.25):  # as an online softmax fades its sum
             self.emit(f"{name} *= {self.spread(elem, shape, 1, depth - 1)}")
         self.emit(self.pick(["{0} += {1}"] * 6 + ["{0} -= {1}", "{0} = {1} + {0}"]).format(name, text))
+
+    def attention(self, elem, shape, limit, depth):
+        """The online softmax's loop, with a weight of 1 for each best score and 0 for the rest."""
+        rows = shape[0]
+        keys = self.new_loop(longest(shape), {"free": 4, "fixed": 1}, PRODUCT_WORK // 2 // self.work(shape))
+        causal = rows.kind == "tiles" and self.chance(0.6)
+        top, total, out = self.fresh("v"), self.fresh("v"), self.fresh("v")
+        self.emit(f"var {top} = full(f32, -1e30, {rows.text}); var {total} = zeros(f32, {rows.text})")
+        self.emit(f"var {out} = zeros(f32{lengths(shape)})")
+        bounds = f"min({rows.text}.end, {keys.dim})" if causal else None
+        with self.block(f"for {self.iterator(keys, bounds)}", [keys]):
+            scores = self.multiply(elem, (rows, keys), self.axis_within(min(128, self.tile_room((rows,)))), 9, 0)
+            if causal:
+                scores = f"where({rows.text}[:, None] >= {keys.text}[None, :], {scores}, -inf)"
+            narrow = self.pick(["bf16", "bf16", "bf16", "f16", "f16", "fp8e4m3", "tf32", "f32"])
+            self.emit(f"let scores = {scores}")
+            self.emit(f"let best = max({top}, max(scores, axis = 1))")
+            self.emit(f"let weights = (scores == best[:, None]) as f32; let fade = (best == {top}) as f32")
+            self.emit(f"{total} = {total} * fade + sum(weights, axis = 1); {out} *= fade[:, None]; {top} = best")
+            self.emit(f"{out} += (weights as {narrow}) @ {self.operand(narrow, shape[1], keys, 3, 0, True)}")
+        return f"({out} + {total}[:, None])"
 
     def reduction_loop(self, elem, shape, limit, depth):
         room = exact(elem, limit)

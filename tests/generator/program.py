@@ -99,6 +99,16 @@ class Program(Choices):
         self.lines = []
         self.scopes = [Scope()]
         self.all_loops = []
+        # Half the programs are tame: aligned products with plain indices, which is what reaches the fast paths.
+        self.oddity = self.pick([1, 1, 1, 0.3, 0.1, 0.1])
+        self.tame = self.oddity < 1
+
+    def odd(self, probability):
+        return self.chance(probability * self.oddity)
+
+    def pick_size(self, options, most):
+        aligned = [size for size in options if size % 16 == 0 and 32 <= size <= most]
+        return self.pick(aligned if aligned and not self.odd(1) else [size for size in options if size <= max(most, 4)])
 
     def fresh(self, stem):
         self.counts[stem] += 1
@@ -132,9 +142,6 @@ class Program(Choices):
     def tile_room(self, shape):
         return MAX_TILE // math.prod(axis.size or 16 for axis in shape)
 
-    def pick_within(self, options, most):
-        return self.pick([option for option in options if option <= max(most, 4)])
-
     def pick_elem(self, options):
         return self.pick(options, [POPULARITY[elem] for elem in options])
 
@@ -149,15 +156,17 @@ class Program(Choices):
 
     @part
     def axis_within(self, most):
-        size = self.pick_within(SIZES, most)
+        size = self.pick_size(SIZES, most)
         return Axis(self.dimension("D", size), size) if self.chance(0.2) else constant(size)
 
     @part
     def new_loop(self, shape, kinds, most_extent):
         """A variable that may join `shape`, of a kind weighted as {"free": ..., "fixed": ..., "range": ...}."""
         kind = self.weighted(kinds)
-        extent = self.pick_within([2, 0, 1, 1, 2, 3, 3, 4, 5, 7, 9] if kind == "range" else EXTENTS, most_extent)
-        size = self.pick_within([size for size in SIZES if size * 40 >= extent], max(self.tile_room(shape), 16))
+        extent = self.pick_size([2, 0, 1, 1, 2, 3, 3, 4, 5, 7, 9] if kind == "range" else EXTENTS, most_extent)
+        size = self.pick_size([size for size in SIZES if size * 40 >= extent], max(self.tile_room(shape), 16))
+        if self.tame and not self.loops[1:] and kind != "range" and self.chance(0.3):
+            extent = max(extent - self.between(1, 15), 0)
         size = {"free": 0, "fixed": size, "range": 1}[kind]
         tiled = kind != "range"
         name = self.fresh("m" if tiled else "i")

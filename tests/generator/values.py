@@ -141,6 +141,10 @@ class Values(Program):
         for at, axis in enumerate(shape):
             index = f"arange({axis.text})" if axis.kind == "const" else axis.text
             terms.append(f"{index}[{', '.join(':' if i == at else 'None' for i in range(len(shape)))}] * {at + 1}")
+        if elem == "bool" and len(shape) > 1 and self.chance(0.6):
+            first, second = (term.partition(" * ")[0] for term in self.shuffled(terms[1:])[:2])
+            if len(shape) == 2:
+                return f"({first}{self.pick(['', ' + 16', ' - 3'])} {self.pick(['>=', '<', '<=', '>'])} {second})"
         if elem == "bool":
             return f"({' + '.join(terms[1:] or terms)} {self.pick(['>=', '<', '=='])} {self.scalar_index()})"
         modulus = "" if limit == ANY else f" % {min(limit, 100) + 1}"
@@ -168,7 +172,7 @@ class Values(Program):
             plain = {((index, dim),): 16}
         step = self.pick([2, 3, 4, 16, 32])
         forms = {
-            **plain,
+            **{form: weight / self.oddity for form, weight in plain.items()},
             ((f"{index} + {self.pick([1, -1, -3, 8, 16, self.scalar_index()])}", dim),): 2,
             ((f"{index} + {dim}", f"2 * {dim}"),): 0.7,
             ((f"{index} // {step}", f"cdiv({dim}, {step})"),): 1.5,
@@ -194,7 +198,7 @@ class Values(Program):
 
     def load(self, elem, shape, limit, depth):
         spare = MAX_TENSORS - len(self.parameters)
-        if shape and all(axis.kind == "const" for axis in shape[1:]) and depth >= 0 and self.chance(0.04):
+        if shape and all(axis.kind == "const" for axis in shape[1:]) and depth >= 0 and self.odd(0.04):
             indices = [(self.value(self.pick_elem(INTS), shape, 40, depth - 1), "37")]
         else:
             indices = [index for axis in shape for index in self.index(axis, depth if spare > 8 else -1)]
@@ -257,6 +261,7 @@ class Values(Program):
             binary |= dict.fromkeys(["({} // {})", "({} % {})", "cdiv({}, {})"], limit)
         else:
             unary |= {"floor({} * 0.25)": room, "round({} * 0.5)": room, "round({})": limit}
+            binary |= dict.fromkeys(["({} // {})", "({} % {})"], room)
         if self.chance(0.2):
             template = self.pick(unary)
             return template.format(self.value(elem, shape, unary[template], depth))
