@@ -4,6 +4,7 @@
 It uses the library in $TILEC_BUILD, or in build/. The parts are:
   main      bf16 and blockwise FP8 GEMM at ragged sizes, also with n.size = 160
   library   every case of every kernel in kernels/, as code for each target
+  large     the same cases under the schedules that large sizes get
   bits      the cases that never round: the GPU and the simulator must agree bit for bit
   hazards   inputs that have broken other tile compilers
   wide      a copy of 40960 x 128256 elements, which needs 21 GB (on the simulator, of its first 4 rows)
@@ -24,7 +25,7 @@ from concurrent.futures import ThreadPoolExecutor
 from library.checks import ALL_CASES, FEW_SMS, HAZARD_CASES, LIBRARY_CASES, MAIN_CASES
 from library.worker import Worker, child_environment
 
-PARTS = ("wide", "main", "library", "bits", "hazards", "memcheck")
+PARTS = ("wide", "main", "library", "large", "bits", "hazards", "memcheck")
 ALL_SMS = 0
 
 
@@ -32,6 +33,9 @@ def part_jobs(part, device, targets):
     """Pairs of a title and a check with its arguments. The last target stands for the GPU's own."""
     if part == "wide":
         return [("wide/copy", ["copy_wide", device, targets[-1], 40960 if device == "gpu" else 4, 128256])]
+    if part == "large":
+        own = targets[-1]
+        return [(f"large/{name}/{own}", ["execute_as_large", name, device, own]) for name in LIBRARY_CASES]
     exact = {name: case for name, case in LIBRARY_CASES.items() if case.exact}
     first_and_last = [target for target in targets if target in ("sm_80", targets[-1])]
     cases, chosen, sm_count, twin = {

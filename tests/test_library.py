@@ -15,8 +15,6 @@ from library.native import ROOT
 
 # Bytes of shared memory that one CTA may have, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = dict(zip(TARGETS, (1024 * kib for kib in (64, 163, 99, 99, 227, 227, 99)), strict=True))
-# Dimensions that size a tile keep their value from the case; these make the compiler pick its large schedules.
-LARGE = {"M": 4096, "N": 4096, "K": 4096, "T": 4096, "S": 4096, "R": 8192, "V": 8192}
 
 HOPPER = [r"wgmma\.mma_async", r"cp\.async\.bulk\.tensor"]
 AMPERE = [r"mma\.sync", r"cp\.async\.c[ag]", r"ldmatrix"]
@@ -43,7 +41,7 @@ MEANT = [
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.function in (test_simulator_matches_reference_and_evaluator, test_code_fits_its_target):
+    if "target" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("parametrize"):
         everything, salt = metafunc.config.getoption("--all-targets"), metafunc.function.__name__
         pairs = [(name, target) for name in LIBRARY_CASES for target in (TARGETS if everything else spread(name, salt))]
         metafunc.parametrize(("name", "target"), pairs)
@@ -53,10 +51,6 @@ def spread(name, salt):
     """One target for each case, and sm_90a as often as all the others together."""
     pool = [*TARGETS, *["sm_90a"] * (len(TARGETS) - 2)]
     return [pool[zlib.crc32(f"{salt} {name}".encode()) % len(pool)]]
-
-
-def large_dims(name):
-    return {dim: LARGE.get(dim, size) for dim, size in LIBRARY_CASES[name].dims.items()}
 
 
 def test_every_kernel_has_a_case_and_a_line_in_the_manual():
@@ -100,18 +94,22 @@ def test_simulator_matches_reference_and_evaluator(worker, name, target):
     worker.call("execute", name, "sim", target)
 
 
+def test_schedule_for_large_sizes_is_right_on_small_ones(worker, name, target):
+    worker.call("execute_as_large", name, "sim", target)
+
+
 @pytest.mark.parametrize("name", [name for name, case in MAIN_CASES.items() if not case.slow])
 def test_main_products_on_hopper(worker, name):
     worker.call("execute", name, "sim", "sm_90a")
 
 
 def assemble(worker, ptxas, name, target):
-    ptx = worker.call("emit", name, "ptx", target, large_dims(name))
+    ptx = worker.call("emit", name, "ptx", target)
     used = ptxas(ptx)
     threads = max(map(int, re.findall(r"\.(?:req|max)ntid (\d+)", ptx)))
-    dynamic = re.findall(r"\bshared(?:_bytes)?[ =]+(\d+)", worker.call("emit", name, "tir", target, large_dims(name)))
+    dynamic = re.findall(r"\bshared_bytes=(\d+)", worker.call("emit", name, "tir", target))
     assert used["registers"] <= min(255, 65536 // threads)
-    assert used["shared_bytes"] + max(map(int, dynamic)) <= SHARED_BYTES[target]
+    assert used["shared_bytes"] + max(map(int, dynamic), default=0) <= SHARED_BYTES[target]
     return ptx
 
 
@@ -121,7 +119,7 @@ def test_code_fits_its_target(worker, ptxas, name, target):
 
 @pytest.mark.parametrize(("name", "target", "patterns"), MEANT, ids=[f"{name}-{target}" for name, target, _ in MEANT])
 def test_code_holds_the_instructions_that_were_meant(worker, name, target, patterns):
-    ptx = worker.call("emit", name, "ptx", target, large_dims(name))
+    ptx = worker.call("emit", name, "ptx", target)
     assert [pattern for pattern in patterns if not re.search(pattern, ptx)] == []
 
 

@@ -1,5 +1,8 @@
 """The checks that a worker runs. Each takes plain arguments, raises if something is wrong and may return a remark."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 
 from . import native
@@ -11,6 +14,9 @@ LIBRARY_CASES = {case.name: case for case in CASES}
 ALL_CASES = LIBRARY_CASES | HAZARD_CASES | MAIN_CASES
 TARGETS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120a")
 FEW_SMS = 2  # so that each persistent CTA takes several tiles
+# These make the compiler pick the schedules that real work gets. Other dimensions keep the case's value.
+LARGE = {"M": 4096, "N": 4096, "K": 4096, "T": 4096, "S": 4096, "V": 8192}
+LAYOUT_KNOBS = re.compile(r"\.(copy|pack)\b")  # what these may be depends on the case's own strides
 
 
 def evaluate(name, tile_size):
@@ -21,10 +27,10 @@ def evaluate(name, tile_size):
         judge(case, kernel, given, launch(case, kernel, native.open_device("eval", tile_size=tile_size), given), False)
 
 
-def execute(name, kind, target, sm_count=FEW_SMS, twin="eval", guarded=True):
+def execute(name, kind, target, sm_count=FEW_SMS, twin="eval", guarded=True, pins=""):
     """Compiled code gives the reference's answer and, where nothing rounds, the very bits that `twin` gives."""
     case, device = ALL_CASES[name], native.open_device(kind, target, sm_count=sm_count)
-    with open_kernel(case) as kernel:
+    with open_kernel(replace(case, pins=pins or case.pins)) as kernel:
         for exact in {False, case.exact}:
             given = make_arguments(case, kernel, exact)
             try:
@@ -41,9 +47,19 @@ def execute(name, kind, target, sm_count=FEW_SMS, twin="eval", guarded=True):
     return ""
 
 
-def emit(name, kind, target, dims):
-    with open_kernel(ALL_CASES[name]) as kernel:
+def emit(name, kind, target):
+    """The code for large, dense tensors."""
+    case = ALL_CASES[name]
+    with open_kernel(case) as kernel:
+        kept = kernel.fixed_dims(case.dims)
+        dims = {dim: size if dim in kept else LARGE.get(dim, size) for dim, size in case.dims.items()}
         return kernel.emit(kind, target, dims)
+
+
+def execute_as_large(name, kind, target):
+    """The case under the tile sizes, roles and clusters that large sizes get, which its own would never reach."""
+    pins = [pin for pin in emit(name, "schedule", target).split(";") if not LAYOUT_KNOBS.search(pin)]
+    return execute(name, kind, target, twin=None, pins=";".join(pins))
 
 
 def copy_wide(kind, target, rows, columns):

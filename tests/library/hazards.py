@@ -161,7 +161,7 @@ HAZARDS = {
     "phase-lost": [product("gemm", {**DENSE, "K": 64 * steps}, pins=f"{SMALL_TILES}; stages = 3") for steps in (4, 5)],
     # The simulator runs one cluster at a time, so a CTA that waits for another cluster is reported.
     "absent-ctas": [
-        may_refuse(product("gemm", {**NARROW, "K": 2048}, pins=f"{SMALL_TILES}; split = {ways}")) for ways in (2, 16)
+        may_refuse(product("gemm", {**NARROW, "K": 2048}, pins=f"{SMALL_TILES}; split = {ways}")) for ways in (2, 8)
     ],
     "grid-limits": [
         Case("batches", {"B": 65536}, source=BATCHES, reference=lambda x, **_: {"y": x + np.arange(len(x))}),

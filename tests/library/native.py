@@ -36,6 +36,8 @@ Buffer = struct(data=TEXT, length=SIZE)
 TypeInfo = struct(name=TEXT, bits=INT, is_float=BOOL, is_signed=BOOL)
 Param = struct(name=TEXT, type=INT, access=INT, rank=INT, shape=TEXT * MAX_RANK, interleaved=BOOL)
 Signature = struct(name=TEXT, param_count=INT, dim_count=INT, params=c.POINTER(Param), dims=c.POINTER(TEXT))
+Flags = BOOL * MAX_PARAMS
+Traits = struct(bounds=Flags, indexes=Flags, scales=Flags, fixed_dims=BOOL * MAX_DIMS, rest=I64 * 8)
 kernel_options = options(name=TEXT, defines=c.POINTER(Setting), define_count=INT, pins=TEXT, cache=TEXT, verify=BOOL)
 device_options = options(
     kind=INT, ordinal=INT, context=POINTER, target=TEXT, sm_count=INT, seed=c.c_uint64, unchecked=BOOL, tile_size=INT
@@ -99,6 +101,7 @@ class Kernel:
             library().tilec_program_free(program)
         signature = library().tilec_kernel_signature(self.handle).contents
         self.params = signature.params[: signature.param_count]
+        self.dims = [name.decode() for name in signature.dims[: signature.dim_count]]
 
     def __enter__(self):
         return self
@@ -106,9 +109,17 @@ class Kernel:
     def __exit__(self, *_):
         library().tilec_kernel_free(self.handle)
 
+    def bind(self, dims):
+        return make("infer", self.handle, None, 0, sizes(dims), len(dims), kind=I64 * MAX_DIMS)
+
+    def fixed_dims(self, dims):
+        """Those that size a tile."""
+        traits = make("inspect", self.handle, self.bind(dims), kind=Traits)
+        return {name for name, fixed in zip(self.dims, traits.fixed_dims, strict=False) if fixed}
+
     def shape(self, index, dims):
-        bound, arg = make("infer", self.handle, None, 0, sizes(dims), len(dims), kind=I64 * MAX_DIMS), Arg()
-        make("arg_dense", self.handle, index, bound, None, c.byref(arg), kind=SIZE)
+        arg = Arg()
+        make("arg_dense", self.handle, index, self.bind(dims), None, c.byref(arg), kind=SIZE)
         return tuple(arg.shape[: arg.rank])
 
     def emit(self, kind, target, dims):
