@@ -66,7 +66,8 @@ def plan(options):
 
 def report(title, failure, remark, seconds):
     detail = " | ".join((failure or remark or "").splitlines()[:3])[:300]
-    print(f"{'FAIL' if failure else 'ok  '} {title} {seconds:.1f}s {detail}".rstrip(), flush=True)
+    line = f"{'FAIL' if failure else 'ok  '} {title} {seconds:.1f}s {detail}".rstrip()
+    print(f"{line}\n", end="", flush=True)  # one write, since threads share the output
 
 
 def drain(jobs, results, options):

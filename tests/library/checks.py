@@ -14,7 +14,8 @@ LIBRARY_CASES = {case.name: case for case in CASES}
 ALL_CASES = LIBRARY_CASES | HAZARD_CASES | MAIN_CASES
 TARGETS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120a")
 FEW_SMS = 2  # so that each persistent CTA takes several tiles
-# These make the compiler pick the schedules that real work gets. Other dimensions keep the case's value.
+# These make the compiler pick the schedules that real work gets. Other dimensions keep the case's value, as do
+# those that size a tile and tiny ones: a filter's width, the rows of a thin product.
 LARGE = {"M": 4096, "N": 4096, "K": 4096, "T": 4096, "S": 4096, "V": 8192}
 LAYOUT_KNOBS = re.compile(r"\.(copy|pack)\b")  # what these may be depends on the case's own strides
 
@@ -51,9 +52,10 @@ def emit(name, kind, target):
     """The code for large, dense tensors."""
     case = ALL_CASES[name]
     with open_kernel(case) as kernel:
-        kept = kernel.fixed_dims(case.dims)
+        kept = kernel.fixed_dims(case.dims) | {dim for dim, size in case.dims.items() if size <= 3}
         dims = {dim: size if dim in kept else LARGE.get(dim, size) for dim, size in case.dims.items()}
-        return kernel.emit(kind, target, dims)
+        layouts = {param: ",".join(map(str, view.order)) for param, view in case.views.items() if view.order}
+        return kernel.emit(kind, target, dims, layouts)
 
 
 def execute_as_large(name, kind, target):

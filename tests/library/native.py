@@ -10,7 +10,7 @@ BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 MAX_RANK, MAX_DIMS, MAX_PARAMS = 8, 64, 64
 BAD_SOURCE, DRIVER = 2, 4
 DEVICE_KINDS = {"gpu": 0, "sim": 1, "eval": 2}
-EMIT_KINDS = {"ptx": 0, "hir": 1, "tir": 2, "schedule": 5}
+EMIT_KINDS = {"ptx": 0, "hir": 1, "tir": 2, "schedule": 4}
 TEXT, POINTER, INT, I64, SIZE, BOOL = c.c_char_p, c.c_void_p, c.c_int, c.c_int64, c.c_size_t, c.c_bool
 
 
@@ -43,7 +43,15 @@ device_options = options(
     kind=INT, ordinal=INT, context=POINTER, target=TEXT, sm_count=INT, seed=c.c_uint64, unchecked=BOOL, tile_size=INT
 )
 launch_options = options(stream=POINTER, dims=c.POINTER(Size), dim_count=INT, workspace=POINTER)
-request = options(target=TEXT, device=POINTER, sm_count=INT, dims=c.POINTER(Size), dim_count=INT, layouts=POINTER)
+request = options(
+    target=TEXT,
+    device=POINTER,
+    sm_count=INT,
+    dims=c.POINTER(Size),
+    dim_count=INT,
+    layouts=c.POINTER(Setting),
+    layout_count=INT,
+)
 
 
 class Error(Exception):
@@ -84,6 +92,10 @@ def sizes(dims):
     return (Size * len(dims))(*((name.encode(), value) for name, value in dims.items()))
 
 
+def settings(values):
+    return (Setting * len(values))(*((name.encode(), str(value).encode()) for name, value in values.items()))
+
+
 def type_name(number):
     info = TypeInfo()
     library().tilec_type_describe(number, c.byref(info))
@@ -93,8 +105,9 @@ def type_name(number):
 class Kernel:
     def __init__(self, source, path, defines, pins):
         program = make("compile", source.encode(), SIZE(len(source.encode())), path.encode())
-        settings = (Setting * len(defines))(*((name.encode(), str(value).encode()) for name, value in defines.items()))
-        chosen = kernel_options(defines=settings, define_count=len(defines), pins=pins.encode(), cache=b"", verify=True)
+        chosen = kernel_options(
+            defines=settings(defines), define_count=len(defines), pins=pins.encode(), cache=b"", verify=True
+        )
         try:
             self.handle = make("kernel_create", program, chosen)
         finally:
@@ -122,8 +135,14 @@ class Kernel:
         make("arg_dense", self.handle, index, self.bind(dims), None, c.byref(arg), kind=SIZE)
         return tuple(arg.shape[: arg.rank])
 
-    def emit(self, kind, target, dims):
-        wanted = request(target=target.encode(), dims=sizes(dims), dim_count=len(dims))
+    def emit(self, kind, target, dims, layouts):
+        wanted = request(
+            target=target.encode(),
+            dims=sizes(dims),
+            dim_count=len(dims),
+            layouts=settings(layouts),
+            layout_count=len(layouts),
+        )
         buffer = make("emit", self.handle, EMIT_KINDS[kind], wanted, kind=Buffer)
         text = buffer.data.decode()
         library().tilec_buffer_free(c.byref(buffer))
@@ -133,8 +152,8 @@ class Kernel:
 class Device:
     """Memory lasts until the `with` block ends."""
 
-    def __init__(self, kind, target=None, **settings):
-        chosen = device_options(kind=DEVICE_KINDS[kind], target=target and target.encode(), **settings)
+    def __init__(self, kind, target=None, **fields):
+        chosen = device_options(kind=DEVICE_KINDS[kind], target=target and target.encode(), **fields)
         self.kind, self.handle, self.blocks = kind, make("device_open", chosen), []
 
     def __enter__(self):
