@@ -105,16 +105,31 @@ class Kernel(Loops):
         return f"({text} {self.pick('+*')} {self.spread(elem, shape, 7, depth - 1)})"
 
     def update(self, depth):
-        """Changes an `inout`, and reads it back, where other threads may have written it."""
+        """Stores to, adds to and reads the same elements in turn, where other threads may have been before."""
         shape, elem = self.stored_shape(), self.pick_elem(FLOATS + INTS)
         index, dims = self.destination(shape)
-        repeats = math.prod(max(loop.extent, 1) for loop in self.loops if loop not in shape)
+        steps = self.between(1, 4)
+        repeats = steps * math.prod(max(loop.extent, 1) for loop in self.loops if loop not in shape)
         limit = ANY if is_int(elem) else exact(elem, ANY) // (repeats + 1)
         name = self.new_parameter(elem, dims, limit or 1, "inout").name
-        self.emit(f"{name}[{index}] {'+=' if limit else '='} {self.value(elem, shape, limit or 1, depth)}")
-        if self.chance(0.5):
-            last = shape[-1].text if index.endswith(":") else None
-            self.copy_out(f"{name}[{f'{index[:-1]}{last} - 1 - arange({last})' if last else index}]", elem, shape)
+        last = shape[-1].text if index.endswith(":") else None
+        places = [f"{name}[{index}]"] + [f"{name}[{index[:-1]}{last} - 1 - arange({last})]"] * bool(last)
+        for _ in range(steps):
+            self.touch(places, elem, shape, limit, depth - (steps > 1))
+
+    @part
+    def touch(self, places, elem, shape, limit, depth):
+        place, atomic = self.pick(places), elem in FLOATS or EXACT[elem] >= 2**31
+        adds = {"{} += {}": 3, "atomic_add({}, {})": atomic} if limit else {}
+        form = self.weighted({**adds, "{} = {}": 2, "read": 2, "move": len(places) - 1})
+        if form == "read":
+            self.copy_out(place, elem, shape)
+        elif form == "move":
+            self.emit(" = ".join(self.shuffled(places)))
+        elif len(shape) == 2 and elem == "f32" and limit >= 2**16 and self.chance(0.5):
+            self.emit(form.format(place, self.product_loop(elem, shape, limit, depth)))
+        else:
+            self.emit(form.format(place, self.value(elem, shape, limit or 1, depth)))
 
     def copy_out(self, text, elem, shape):
         index, dims = self.destination(shape)
@@ -154,7 +169,7 @@ class Kernel(Loops):
     @part
     def statement(self, depth):
         nests = len(self.scopes) < 4 and len(self.loops) < 4
-        forms = {self.store: 12, self.update: 2, self.atomic: 2, self.guarded: nests, self.looped: 2 * nests}
+        forms = {self.store: 12, self.update: 3, self.atomic: 2, self.guarded: nests, self.looped: 2 * nests}
         self.weighted(forms)(depth)
 
     @part

@@ -4,6 +4,7 @@ import contextlib
 import math
 
 from .choices import part
+from .leaves import positions
 from .program import ANY, EXACT, FLOATS, INTS, MAX_TENSORS, MAX_WORK, is_int, lengths
 from .values import Values, exact, inserted, share
 
@@ -33,6 +34,7 @@ class Loops(Values):
             self.narrow_product: 2 * (len(shape) == 2 and elem in ("bf16", "f16") and room >= 64),
             self.product_loop: 12 * (nests and multiplies(elem, shape) and room >= 2000),
             self.attention: 2 * (nests and elem == "f32" and len(shape) == 2 and room >= 2**16),
+            self.chunk: 4 * (multiplies(elem, shape) and elem == "f32" and room >= 2**16 and 0 < shape[0].size <= 64),
             self.reduction_loop: 2.5 * (nests and len(shape) < 4 and room >= 100),
             self.recurrence: 1.2 * nests,
             self.branch: 1 * (len(self.scopes) < 5),
@@ -125,6 +127,13 @@ class Loops(Values):
         inner = self.inner_axis(shape, room)
         return f"max({self.multiply(elem, shape, inner, room // inner.size, depth)}, -9)"
 
+    def chunk(self, elem, shape, limit, depth):
+        """As in linear attention: a square tile whose axes are both `rows`, masked to a triangle."""
+        rows = shape[0]
+        scores = self.multiply(elem, (rows, rows), self.axis_within(64), 1, 0)
+        square = f"where({positions((rows, rows), 0)} >= {positions((rows, rows), 1)}, {scores}, 0)"
+        return f"matmul({square} as f16, {self.value('f16', shape, 3, depth - 1)}, f32)"
+
     # Loops.
 
     def iterator(self, loop, bounds=None):
@@ -137,7 +146,7 @@ class Loops(Values):
                 if loaded
                 else loop.dim
             )
-            hi = f"min({self.scalar_index()} + 1, {hi})" if self.odd(0.1) else hi
+            hi = f"min({self.index_math((), [], 2)}, {hi})" if self.odd(0.15) else hi
             bounds = f"{lo}, {hi}" if lo else hi
         size = f", size = {loop.size}" if loop.kind == "tiles" and loop.size else ""
         return f"{loop.text} in {loop.kind}({bounds}{size})"

@@ -9,17 +9,16 @@ No value depends on a tile size that the schedule picks: such an axis is reduced
 import math
 
 from .choices import part
+from .leaves import Leaves
 from .program import (
     ANY,
     ARITHMETIC,
     EXACT,
     FLOATS,
     INTS,
-    MAX_TENSORS,
     SIGNED,
     STORAGE,
     UNSIGNED,
-    Program,
     constant,
     has_sign,
     is_int,
@@ -68,7 +67,7 @@ def root(limit):
     return limit if limit == ANY else math.isqrt(limit)
 
 
-class Values(Program):
+class Values(Leaves):
     @part
     def value(self, elem, shape, limit, depth):
         if elem == "bool" or (is_int(elem) and limit >= EXACT[elem]):
@@ -97,19 +96,16 @@ class Values(Program):
             self.arithmetic: 7 * (elem != "bool" and room >= 4),
             self.wrapped: 1.5 * (elem != "bool"),
             self.bits: 5 * (is_int(elem) and limit == ANY),
+            self.nonfinite: 2 * (elem in FLOATS and limit == ANY),
             self.function: 1.5 * (elem in FLOATS and room >= 64),
             self.extremum: 2 * (grows and elem != "bool"),
             self.total: 2.5 * (grows and sums and room >= 8),
             self.position: 3 * (grows and elem == "i64" and room >= 8),
             self.scan: 1.5 * (sums and any(not axis.free and axis.size <= room for axis in shape)),
-            self.extract: 0.7 * grows,
+            self.extract: 1.2 * grows,
             self.slice: 0.8 * constants,
             self.reshape: 1.5 * constants,
         }
-
-    def literal(self, elem, limit):
-        most = int(min(limit, EXACT[elem] - 1, 9))
-        return self.between(1, max(most, 1)) * (-1 if has_sign(elem) and self.chance(0.3) else 1)
 
     @part
     def spread(self, elem, shape, limit, depth):
@@ -121,96 +117,6 @@ class Values(Program):
         if kept == sorted(kept) and (all(kept) or not any(kept) or self.chance(0.5)):
             return text
         return f"{text}[{', '.join(':' if keep else 'None' for keep in kept)}]"
-
-    # Leaves.
-
-    def leaf(self, elem, shape, limit, depth):
-        if elem in ARITHMETIC and (self.chance(0.15) or (not shape and self.chance(0.6))):
-            return self.made(elem, shape, limit)
-        if elem == "ue8m0" and limit != ANY:  # its zero bits are no integer
-            return f"(({self.value('u8', shape, 1, -1)} + 1) as ue8m0)"
-        return self.load(elem, shape, limit, depth)
-
-    def made(self, elem, shape, limit):
-        """From indices, dimensions and constants alone."""
-        if not shape and self.chance(0.3) and len(self.parameters) < MAX_TENSORS:
-            return self.new_parameter(elem, [], limit).name
-        if shape and elem != "bool" and self.chance(0.3):
-            return f"full({elem}, {self.literal(elem, limit)}{lengths(shape)})"
-        terms = [self.scalar_index()]
-        for at, axis in enumerate(shape):
-            index = f"arange({axis.text})" if axis.kind == "const" else axis.text
-            terms.append(f"{index}[{', '.join(':' if i == at else 'None' for i in range(len(shape)))}] * {at + 1}")
-        if elem == "bool" and len(shape) > 1 and self.chance(0.6):
-            first, second = (term.partition(" * ")[0] for term in self.shuffled(terms[1:])[:2])
-            if len(shape) == 2:
-                return f"({first}{self.pick(['', ' + 16', ' - 3'])} {self.pick(['>=', '<', '<=', '>'])} {second})"
-        if elem == "bool":
-            return f"({' + '.join(terms[1:] or terms)} {self.pick(['>=', '<', '=='])} {self.scalar_index()})"
-        modulus = "" if limit == ANY else f" % {min(limit, 100) + 1}"
-        return f"((({' + '.join(terms)}){modulus}) as {elem})"
-
-    def scalar_index(self):
-        """A run-time i64 that the schedule does not change."""
-        options = [loop.text for loop in self.loops if loop.kind == "range"] * 4 + [loop.dim for loop in self.loops]
-        for loop in self.loops:
-            if loop.kind == "tiles" and not loop.free:
-                options += [f"{loop.text}.{name}" for name in ("start", "end", "len", "id")]
-        return self.pick(options or ["N"])
-
-    @part
-    def index(self, axis, depth):
-        """Indices that give this axis, each with a length for the tensor's axis that they mostly stay within."""
-        if axis.kind == "const":
-            start = self.pick(
-                [str(self.between(0, 9)), self.scalar_index(), f"{self.scalar_index()} % 3 * {axis.size}"]
-            )
-            index, dim = f"arange({axis.text})", axis.text
-            plain = {((":", dim),): 12, ((f"{start}:{start} + {axis.size}", str(3 * axis.size + 8)),): 4}
-        else:
-            index, dim = axis.text, axis.dim
-            plain = {((index, dim),): 16}
-        step = self.pick([2, 3, 4, 16, 32])
-        forms = {
-            **{form: weight / self.oddity for form, weight in plain.items()},
-            ((f"{index} + {self.pick([1, -1, -3, 8, 16, self.scalar_index()])}", dim),): 2,
-            ((f"{index} + {dim}", f"2 * {dim}"),): 0.7,
-            ((f"{index} // {step}", f"cdiv({dim}, {step})"),): 1.5,
-            ((f"{index} % {step}", str(step)),): 0.5,
-            ((f"{index} * 2 + 1", f"2 * {dim}"),): 0.5,
-            ((f"{dim} - 1 - {index}", dim),): 0.5,
-            ((f"{index} // {step}", f"cdiv({dim}, {step})"), (f"{index} % {step}", str(step))): 0.7
-            * (axis.kind != "const"),
-            None: 2 * (depth >= 0),
-        }
-        reach = max(axis.extent or axis.size, 2)
-        return self.weighted(forms) or ((self.value(self.pick_elem(INTS), (axis,), reach, min(depth, 1) - 1), dim),)
-
-    @part
-    def extra_index(self, depth):
-        ranges = [loop for loop in self.loops if loop.kind == "range"]
-        if ranges and self.chance(0.7):
-            loop = self.pick(ranges)
-            return loop.text, loop.dim
-        if depth >= 0 and self.chance(0.3):
-            return self.value(self.pick_elem(INTS), (), 2, -1), "3"
-        return self.pick(["1", f"{self.scalar_index()} % 2"]), "2"
-
-    def load(self, elem, shape, limit, depth):
-        spare = MAX_TENSORS - len(self.parameters)
-        if shape and all(axis.kind == "const" for axis in shape[1:]) and depth >= 0 and self.odd(0.04):
-            indices = [(self.value(self.pick_elem(INTS), shape, 40, depth - 1), "37")]
-        else:
-            indices = [index for axis in shape for index in self.index(axis, depth if spare > 8 else -1)]
-        while len(indices) < 6 and (not indices or self.chance(0.25)):
-            indices.insert(self.pick([0, 0, self.between(0, len(indices))]), self.extra_index(depth))
-        texts, dims = [text for text, _ in indices], [dim for _, dim in indices]
-        same = [p for p in self.parameters if (p.elem, p.dims, p.access) == (elem, dims, "") and p.limit <= limit]
-        if same and self.chance(0.3):
-            return f"{self.pick(same).name}[{', '.join(texts)}]"
-        if spare <= 0:
-            return self.made(elem, shape, limit) if elem in ARITHMETIC else f"({self.made('u8', shape, 2)} as {elem})"
-        return f"{self.new_parameter(elem, dims, limit).name}[{', '.join(texts)}]"
 
     # Elementwise.
 
@@ -302,6 +208,11 @@ class Values(Program):
         template = f"({{}} {self.pick(['<', '<=', '>', '>=', '==', '!='])} {{}})"
         return self.binary(template, self.pick_elem(FLOATS + INTS), shape, self.pick([3, 100, ANY]), depth)
 
+    def nonfinite(self, elem, shape, limit, depth):
+        special = self.pick(["inf", "-inf", *[f"sqrt(-1 as {elem})"] * 2])
+        rarely = f"{self.value('i32', shape, 100, 0)} % 16 == 3"
+        return f"where({rarely}, {special}, {self.value(elem, shape, ANY, depth)})"
+
     def function(self, elem, shape, limit, depth):
         """An inexact function of one of four numbers, floored where every result is far from a step."""
         template = self.pick(FUNCTIONS)
@@ -351,9 +262,9 @@ class Values(Program):
         return f"{self.value(elem, shape[::-1], limit, depth)}.T"
 
     def extract(self, elem, shape, limit, depth):
-        at, axis = self.between(0, len(shape)), self.new_constant_axis(shape)
-        index = self.pick([str(self.between(0, axis.size - 1)), f"{self.scalar_index()} % {axis.size + 1}"])
-        return subscript(self.value(elem, inserted(shape, at, axis), limit, depth), len(shape) + 1, at, index)
+        wide, at = self.widened(shape, ANY)
+        index = self.pick([str(self.between(0, wide[at].size - 1)), f"{self.scalar_index()} % {wide[at].size + 2} - 1"])
+        return subscript(self.value(elem, wide, limit, depth), len(wide), at, index)
 
     def constant_place(self, shape):
         return self.pick([at for at, axis in enumerate(shape) if axis.kind == "const"])
