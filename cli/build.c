@@ -7,10 +7,9 @@ static const Option options[] = {
     {0},
 };
 
-static bool assemble(void *user, const char *target, const char *ptx, tilec_buffer *cubin) {
-    (void)user, (void)target;
-    File file = ptxas_assemble(ptx);
-    if (!file.data) return false;
+static bool assemble(void *ptxas, const char *target, const char *ptx, tilec_buffer *cubin) {
+    (void)target;
+    File file = ptxas_assemble(ptxas, ptx);
     *cubin = (tilec_buffer){malloc(file.length + 1), file.length};
     if (!cubin->data) fail("out of memory");
     memcpy(cubin->data, file.data, file.length + 1);
@@ -37,7 +36,8 @@ static int build(const CommandLine *line) {
     }
     tilec_build_options settings = {sizeof settings, basename(stem), targets,    archs.count,
                                     dims.at,         dims.count,     layouts.at, layouts.count};
-    if (!option_text(line, "ptx-only")) settings.assemble = assemble;
+    settings.user = option_text(line, "ptx-only") ? NULL : ptxas_find();
+    if (settings.user) settings.assemble = assemble;
     tilec_buffer bundle, header;
     CALL(tilec_build, kernels, count, &settings, &bundle, &header);
     File files[] = {{formatted("%s.tilec", stem), bundle.data, bundle.length},

@@ -29,6 +29,8 @@ static int compile(const CommandLine *line) {
     if (pass && kind != TILEC_EMIT_TIR)
         fail_usage("--print-after emits IR, so it cannot go with --emit %s", emit_names[kind]);
     if (kind == EMIT_CUBIN && !path && isatty(STDOUT_FILENO)) fail_usage("a cubin is binary: name a file with -o");
+    const char *ptxas = kind == EMIT_CUBIN ? ptxas_find() : "";
+    if (!ptxas) fail("--emit cubin needs ptxas, on PATH or in $CUDA_HOME/bin");
     Sizes dims = option_dims(line);
     Settings layouts = option_settings(line, "layout");
     tilec_request request = {
@@ -49,8 +51,7 @@ static int compile(const CommandLine *line) {
     tilec_buffer code;
     CALL(tilec_emit, kernel, kind == EMIT_CUBIN ? TILEC_EMIT_PTX : kind, &request, &code);
     File output = {NULL, code.data, code.length};
-    if (kind == EMIT_CUBIN) output = ptxas_assemble(code.data);
-    if (!output.data) fail("--emit cubin needs ptxas, on PATH or in $CUDA_HOME/bin");
+    if (kind == EMIT_CUBIN) output = ptxas_assemble(ptxas, code.data);
     output.path = path ? path : "-";
     files_write(&output, 1);
     tilec_buffer_free(&code);

@@ -33,8 +33,8 @@ const char *device_text(const tilec_device *device);
 
 /* ---- ptxas.c ---- */
 
-/* A cubin, whose data is NULL if ptxas is not installed. */
-File ptxas_assemble(const char *ptx);
+char *ptxas_find(void); /* NULL if it is not installed */
+File ptxas_assemble(const char *program, const char *ptx);
 
 /* ---- Values for the parameters: job.c ---- */
 

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 GEMM = ROOT / "kernels/gemm.tile"
 SMALL = ["--dim", "M=5", "--dim", "N=24", "--dim", "K=16"]
 EVAL = ["--device", "eval"]
+NO_PTXAS = {"CUDA_HOME": "/absent", "PATH": "/absent"}
 AXPY = """
 kernel axpy(alpha: f32, x: f32[N], inout y: f32[N], out twice: f32[N]) {
   parallel n in tiles(N) {
@@ -188,8 +189,7 @@ def test_emit_a_cubin(tilec):
     cuda = subprocess.run([ROOT / "scripts/find-cuda"], capture_output=True, text=True, check=True).stdout.strip()
     tilec("axpy.tile", "--emit", "cubin", "-o", "k.cubin", env={**os.environ, "CUDA_HOME": cuda})
     assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
-    nowhere = {**os.environ, "CUDA_HOME": "/absent", "PATH": "/absent"}
-    assert "needs ptxas" in tilec("axpy.tile", "--emit", "cubin", env=nowhere, status=1).stderr
+    assert "needs ptxas" in tilec("axpy.tile", "--emit", "cubin", env=os.environ | NO_PTXAS, status=1).stderr
 
 
 def test_bench_reports_each_schedule_and_each_refusal(tilec):
@@ -219,8 +219,9 @@ def test_print_after_stops_at_that_pass(tilec):
     assert "parallel" not in last
 
 
-def test_a_bundle_computes_what_its_source_does(tilec):
-    tilec("build", "axpy.tile", "--arch", "sm_80", "-o", "blas")
+@pytest.mark.parametrize("environment", [{}, NO_PTXAS])
+def test_a_bundle_computes_what_its_source_does(tilec, environment):
+    tilec("build", "axpy.tile", "--arch", "sm_80", "-o", "blas", env=os.environ | environment)
     assert "blas_axpy" in Path("blas.h").read_text()
     tilec("check", "blas.tilec", "--reference", "axpy.tile", "--arch", "sm_80", "--device", "sim")
 
