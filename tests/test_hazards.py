@@ -71,7 +71,7 @@ def test_a_rejected_program_is_told_in_its_own_words(tilec, tmp_path, statement,
     assert not output.exists()
 
 
-def test_a_tile_that_cannot_fit_is_refused_in_the_users_words(tilec):
-    message = tilec("compile", ROOT / "kernels/softmax.tile", "--dim", "D=1000000", status=1).stderr
+def test_a_tile_past_the_limit_is_refused_in_the_users_words(tilec):
+    message = tilec("compile", ROOT / "kernels/softmax.tile", "--dim", "D=10000000", status=1).stderr
     assert re.search(r"softmax\.tile:\d+:\d+: error: ", message), message
     assert not INTERNAL_WORDS.search(message.replace(str(ROOT), ""))
