@@ -261,6 +261,7 @@ static bool read_declaration(Reader *r, Module *m) {
     if (read_try(r, "loop")) return read_loop(r, m);
     if (read_try(r, "where")) return read_condition(r, m);
     if (read_try(r, "schedule")) return read_schedule(r, m);
+    if (read_try(r, "product")) return read_fields(r, product_fields, &m->product);
     if (read_try(r, "layout")) return read_named_layout(r);
     return read_try(r, "kernel") ? read_kernel(r, m) : READ_ERROR(r, "expected a declaration");
 }

@@ -212,6 +212,22 @@ typedef struct {
     Pins pins;
 } ScheduleBlock;
 
+/* One side of a product, as the source gives it. */
+typedef struct {
+    const Param *values, *scale; /* NULL if it is computed; if it has none */
+    int summed_axis;             /* of `values` */
+    int scale_rows, scale_depth; /* the block that shares a scale; 0 for a whole axis */
+} Multiplicand;
+
+/* What a kernel's first product computes, and in which tiles. It only describes: no code depends on it. */
+typedef struct {
+    Multiplicand a, b;
+    Axes tile, cluster;      /* along M, N and K; along M and N. Empty if there is no product */
+    bool batched;            /* over a `parallel` range */
+    bool grouped, grouped_k; /* its rows, or its terms, run between bounds from memory */
+    bool fast;
+} ProductSummary;
+
 /* A source kernel: its signature, and the launches that compute it, in order. HIR has exactly one. */
 typedef struct {
     const char *name;
@@ -223,6 +239,7 @@ typedef struct {
     VEC(ScheduleBlock) schedules; /* in TIR, just the one that was applied, with every knob set */
     VEC(Kernel *) kernels;
     int value_count;
+    ProductSummary product; /* TIR */
 } Module;
 
 /* Types. */

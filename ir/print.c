@@ -333,6 +333,10 @@ static void whole_print(Printer *p) {
         declare(p, "loop", FIELD_LOOP, *loop, (*loop)->name);
         declaration_end(p, loop_fields, *loop, NULL, (*loop)->span);
     }
+    if (m->product.tile.count) {
+        SAY(p, "product");
+        declaration_end(p, product_fields, &m->product, NULL, (Span){0});
+    }
     EACH (schedule, m->schedules) schedule_print(p, schedule);
     EACH (kernel, m->kernels)
         if ((*kernel)->body) layouts_declare(p, (*kernel)->body);

@@ -41,6 +41,21 @@ const Field ring_fields[] = {
     FIELD(Ring, peers, INT),  FIELD(Ring, offset_bytes, INT), {0},
 };
 const Field map_fields[] = {FIELD(TensorMap, swizzle_bytes, INT), {0}};
+#define MULTIPLICAND(side)                                                                                             \
+    NAMED(ProductSummary, #side, side.values, PARAM), FIELD(ProductSummary, side.summed_axis, INT),                    \
+        FIELD(ProductSummary, side.scale, PARAM), FIELD(ProductSummary, side.scale_rows, INT),                         \
+        FIELD(ProductSummary, side.scale_depth, INT)
+const Field product_fields[] = {
+    MULTIPLICAND(a),
+    MULTIPLICAND(b),
+    FIELD(ProductSummary, tile, AXES),
+    FIELD(ProductSummary, cluster, AXES),
+    FIELD(ProductSummary, batched, FLAG),
+    FIELD(ProductSummary, grouped, FLAG),
+    FIELD(ProductSummary, grouped_k, FLAG),
+    FIELD(ProductSummary, fast, FLAG),
+    {0},
+};
 
 const char *const access_names[] = {"in", "out", "inout", "temporary"};
 const char *const unit_names[] = {"reg", "lane", "warp"};

@@ -31,7 +31,7 @@ typedef struct {
 } Field;
 
 extern const Field op_fields[], dim_fields[], param_fields[], loop_fields[], kernel_fields[], buffer_fields[],
-    ring_fields[], map_fields[];
+    ring_fields[], map_fields[], product_fields[];
 extern const char *const access_names[ACCESS_TEMPORARY + 1], *const unit_names[UNIT_WARP + 1];
 
 /* Names may hold these. Where several things have one name, the later ones print as name'2, name'3 and so on. */

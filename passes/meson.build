@@ -29,6 +29,7 @@ passes_sources = files(
   'spill.c',
   'stage.c',
   'store.c',
+  'summary.c',
   'tiling.c',
   'waits.c',
 )

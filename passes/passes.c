@@ -1,6 +1,5 @@
 /* From HIR to TIR: gathers the pins, ranks schedules, and lowers under the first one that the passes accept. */
-#include "passes/lower.h"
-#include "passes/profile.h"
+#include "passes/selection.h"
 
 static Pins source_pins(const Profile *profile) {
     EACH (block, profile->hir->schedules)
@@ -34,34 +33,42 @@ static bool is_pass(const char *name) {
     return false;
 }
 
+bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *schedule) {
+    const Request *request = profile->request;
+    *l = (Lowering){arena, .target = request->target, .request = request, .schedule = schedule};
+    if (!lower(l, profile->hir)) return false;
+    PUSH(arena, l->module->schedules, {request->target, NULL, schedule_pins(arena, profile->hir, schedule)});
+    if (request->stop_after) return true;
+    summarize_product(l, profile->hir);
+    const char *fault = module_verify(arena, l->module, true);
+    if (fault) arena_bug(arena, "%s", fault);
+    return true;
+}
+
+bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *s) {
+    s->profile = profile_kernel(c->arena, hir, request);
+    Schedule values = schedule_new(c->arena, hir), pinned = schedule_new(c->arena, hir);
+    Pins pins = source_pins(&s->profile);
+    if (!schedule_pin(c, hir, pins, &values, &pinned) || !schedule_pin(c, hir, request->pins, &values, &pinned))
+        return false;
+    s->candidates = rank_schedules(c->arena, &s->profile, &values, &pinned);
+    Lowering refused = {0};
+    for (s->chosen = 0; s->chosen < s->candidates.count; s->chosen++) {
+        if (passes_try(&s->lowering, c->arena, &s->profile, &s->candidates.at[s->chosen].schedule))
+            return warn_of_slow_products(c, &s->lowering), true;
+        /* With pins, the best proposal shows what the user meant; without, the most modest shows what cannot fit. */
+        if (!refused.refusal || !(pins.count || request->pins.count)) refused = s->lowering;
+    }
+    return report_refusal(c, &refused, pins), false;
+}
+
 Module *passes_run(Compiler *c, const Module *hir, const Request *request) {
     if (request->stop_after && !is_pass(request->stop_after)) {
         Text names = {c->arena};
         for (int i = 0; pass_name(i); i++) text_printf(&names, "%s%s", i ? ", " : "", pass_name(i));
-        return diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", request->stop_after,
-                          names.at),
-               NULL;
-    }
-    Profile profile = profile_kernel(c->arena, hir, request);
-    Schedule values = schedule_new(c->arena, hir), pinned = schedule_new(c->arena, hir);
-    Pins pins = source_pins(&profile);
-    if (!schedule_pin(c, hir, pins, &values, &pinned) || !schedule_pin(c, hir, request->pins, &values, &pinned))
+        diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", request->stop_after, names.at);
         return NULL;
-    Candidates candidates = rank_schedules(c->arena, &profile, &values, &pinned);
-    Lowering l = {0}, refused = {0};
-    EACH (candidate, candidates) {
-        l = (Lowering){c->arena, .target = request->target, .request = request, .schedule = &candidate->schedule};
-        if (!lower(&l, hir)) {
-            /* With pins, the best proposal shows what the user meant; without, the most modest shows what cannot fit.
-             */
-            if (!refused.refusal || !(pins.count || request->pins.count)) refused = l;
-            continue;
-        }
-        PUSH(c->arena, l.module->schedules, {request->target, NULL, schedule_pins(c->arena, hir, l.schedule)});
-        const char *fault = request->stop_after ? NULL : module_verify(c->arena, l.module, true);
-        if (fault) arena_bug(c->arena, "%s", fault);
-        warn_of_slow_products(c, &l);
-        return l.module;
     }
-    return report_refusal(c, &refused, pins), NULL;
+    Selection selection;
+    return passes_select(c, hir, request, &selection) ? selection.lowering.module : NULL;
 }

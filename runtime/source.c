@@ -138,6 +138,17 @@ tilec_status source_hir(tilec_kernel *base, const int64_t *dims, const Module **
     return status;
 }
 
+Request source_request(const SourceKernel *kernel, const Situation *situation) {
+    Request request = {.target = situation->target,
+                       .sm_count = situation->sm_count,
+                       .facts = situation->facts,
+                       .dims = situation->dims,
+                       .pins = situation->unpinned ? (Pins){0} : kernel->pins,
+                       .verify = kernel->verify};
+    request.pins.capacity = request.pins.count; /* so that appending copies them: other threads read the kernel's */
+    return request;
+}
+
 tilec_status source_lower(Compiler *c, SourceKernel *kernel, const Situation *situation, const char *stop_after,
                           const Module **tir, tilec_log **log) {
     const Module *hir, *printed = program_of(kernel)->printed;
@@ -147,13 +158,7 @@ tilec_status source_lower(Compiler *c, SourceKernel *kernel, const Situation *si
         return broken ? (diag_error(c, (Span){0}, "%s", broken), TILEC_BAD_SOURCE) : TILEC_OK;
     }
     TRY(source_hir(&kernel->base, situation->sizes, &hir, log));
-    Request request = {.target = situation->target,
-                       .sm_count = situation->sm_count,
-                       .facts = situation->facts,
-                       .dims = situation->dims,
-                       .pins = situation->unpinned ? (Pins){0} : kernel->pins,
-                       .verify = kernel->verify,
-                       .stop_after = stop_after};
-    request.pins.capacity = request.pins.count; /* so that appending copies them: other threads read the kernel's */
+    Request request = source_request(kernel, situation);
+    request.stop_after = stop_after;
     return (*tir = passes_run(c, hir, &request)) ? TILEC_OK : TILEC_BAD_SOURCE;
 }

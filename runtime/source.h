@@ -34,6 +34,7 @@ typedef struct {
 tilec_status source_kernel(tilec_kernel *kernel, SourceKernel **source, tilec_log **log); /* refuses a bundle's */
 /* The HIR for these dimensions, which lasts as long as the kernel and must not be changed. */
 tilec_status source_hir(tilec_kernel *kernel, const int64_t *dims, const Module **hir, tilec_log **log);
+Request source_request(const SourceKernel *kernel, const Situation *situation); /* points into the situation */
 tilec_status source_lower(Compiler *c, SourceKernel *kernel, const Situation *situation, const char *stop_after,
                           const Module **tir, tilec_log **log);
 

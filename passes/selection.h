@@ -1,0 +1,28 @@
+/* How passes_run came to its result, for the reports that explain it. */
+#pragma once
+
+#include "passes/lower.h"
+#include "passes/profile.h"
+
+typedef struct {
+    Profile profile;
+    Candidates candidates; /* best first */
+    int chosen;            /* the first that the passes accepted */
+    Lowering lowering;     /* of that one */
+} Selection;
+
+/* passes.c. False, with diagnostics, if no schedule fits. */
+bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *selection);
+/* Lowers under one schedule, and fills in what that leaves open. On failure l->refusal says why. */
+bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *schedule);
+
+/* summary.c: where the values of HIR come from. */
+typedef struct {
+    uint64_t loops;         /* a bit for each of the first 64 that it varies with */
+    bool from_memory;       /* some load reaches it */
+    int64_t runs[MAX_RANK]; /* of equal values along each axis; 0 stands for the whole axis */
+} Trace;
+const Trace *trace_values(Arena *arena, const Module *hir); /* by value id */
+static inline uint64_t trace_bit(const Loop *loop) { return loop->index < 64 ? UINT64_C(1) << loop->index : 0; }
+/* Records in the TIR what its first product computes. */
+void summarize_product(Lowering *l, const Module *hir);
