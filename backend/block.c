@@ -152,6 +152,9 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_DRAIN: emit_ring(g, op); break;
     case OP_COPY: emit_copy(g, op); break;
     case OP_TMA_LOAD: emit_tma_load(g, op); break;
+    case OP_TMA_PREFETCH: emit_tma_prefetch(g, op); break;
+    case OP_PEER_SEND: emit_peer_send(g, op); break;
+    case OP_PEER_SUM: emit_peer_sum(g, op); break;
     case OP_TMA_STORE:
     case OP_STORE_COMMIT:
     case OP_STORE_WAIT: emit_tma_store(g, op); break;

@@ -245,6 +245,11 @@ void emit_ring(Gen *g, const Op *op);
 Val ring_full_barrier(Gen *g, const Ring *ring, Val stage);
 void emit_tma_load(Gen *g, const Op *op);
 void emit_tma_store(Gen *g, const Op *op);
+void emit_tma_prefetch(Gen *g, const Op *op);
+
+/* peer.c */
+void emit_peer_send(Gen *g, const Op *op);
+void emit_peer_sum(Gen *g, const Op *op);
 
 /* mma.c */
 void emit_mma(Gen *g, const Op *op);

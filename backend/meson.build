@@ -24,6 +24,7 @@ backend_sources = files(
   'integer.c',
   'math.c',
   'mma.c',
+  'peer.c',
   'reduce.c',
   'reg.c',
   'ring.c',

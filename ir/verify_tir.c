@@ -153,6 +153,8 @@ static bool takes_window(const Op *op, int index) {
     case OP_TMA_LOAD:
     case OP_TMA_STORE: return index == op->attrs.map->rank;
     case OP_MMA: return index < 2;
+    case OP_PEER_SEND:
+    case OP_PEER_SUM: return index == op->operands.count - 1;
     default: return false;
     }
 }
@@ -365,7 +367,7 @@ static bool check_particulars(Verifier *v, const Op *op) {
 
 bool verify_tir_op(Verifier *v, const Op *op) {
     const Attrs *a = &op->attrs;
-    bool global = (a->param || a->map) && op_has(op, READS | WRITES);
+    bool global = (a->param || a->map) && op_has(op, READS | WRITES) && op->kind != OP_TMA_PREFETCH;
     NEED(!op_has(op, HIR_ONLY), "`%s` belongs to HIR", op_info[op->kind].name);
     NEED(is_declared(v, a->buffer) && is_declared(v, a->ring) && is_declared(v, a->map),
          "its buffer, ring or map is not the kernel's");

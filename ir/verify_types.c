@@ -278,6 +278,27 @@ static bool check_await(Verifier *v, const Op *op) {
     return true;
 }
 
+static bool check_peer_op(Verifier *v, const Op *op) {
+    const Type *tile = op->kind == OP_PEER_SEND ? operand_type(op, 0) : result_type(op);
+    const Type *place = operand_type(op, op->operands.count - 1);
+    NEED(tile->rank && !tile->shared && elem_bits(tile->elem) == 32 && place->elem == tile->elem,
+         "it moves a tile of 32-bit elements");
+    if (!v->tir || !tile->layout) return true;
+    NEED(place->shared && op->attrs.ring && op->attrs.ring->stages == 1,
+         "it needs a window, and a `ring` of one stage");
+    int ranks = v->kernel->cluster, warps = layout_count(tile->layout, UNIT_WARP);
+    NEED(ranks > 1 && type_elements(place) == (op->attrs.per_warp ? ceil_div(warps, ranks) : warps) * ranks *
+                                                  WARP_LANES * layout_count(tile->layout, UNIT_REGISTER),
+         "its window has a cell for each register owned and each rank of a cluster");
+    return true;
+}
+
+static bool check_prefetch(Verifier *v, const Op *op) {
+    NEED(op->attrs.map && op->operands.count == op->attrs.map->rank,
+         "it takes a coordinate for each axis of its `map`");
+    return check_int_scalars(v, op, 0, op->operands.count);
+}
+
 static bool check_if(Verifier *v, const Op *op) {
     NEED(is_scalar(operand_type(op, 0), ELEM_BOOL), "the condition is a bool scalar");
     return true;
@@ -333,6 +354,9 @@ static Form form_of(const Op *op) {
         [OP_DRAIN] = {check_ring_op, 0},
         [OP_TMA_LOAD] = {check_tma, 0},
         [OP_TMA_STORE] = {check_tma, 0},
+        [OP_TMA_PREFETCH] = {check_prefetch, 0},
+        [OP_PEER_SEND] = {check_peer_op, 0},
+        [OP_PEER_SUM] = {check_peer_op, 1},
     };
     if (op_has(op, ELEMENTWISE)) return (Form){check_elementwise, 1};
     if (op_has(op, REDUCES)) return (Form){check_along_axis, 1};

@@ -154,14 +154,12 @@ static void guard_writes(Lowering *l, Block *body, Value *exists) {
     EACH (write, writes) {
         Op *op = *write;
         place_before(l, op);
-        int mask = op->attrs.param->rank + 1;
+
         if (op->kind == OP_STORE) {
             Block *guarded = make_if(l, exists)->blocks[0];
             op_move(op, guarded, guarded->last);
-        } else if (op->operands.count > mask) {
-            op->operands.at[mask] = make(l, OP_AND, op->operands.at[mask], exists);
         } else {
-            PUSH(l->arena, op->operands, exists);
+            add_mask(l, op, exists);
         }
     }
 }

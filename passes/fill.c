@@ -21,14 +21,20 @@ static void fill_by_tma(Lowering *l, const Site *site, const Op *load, Value *st
         ranks = size == l->kernel->cluster ? make_i32(l, pattern) : make(l, OP_SHL, make_i32(l, pattern), lowest);
     }
     int box_rows = rows / (int)ceil_div(rows, MAX_BOX_ROWS);
-    Attrs attrs = {.map = box_map(l, param, &box, buffer, box_rows), .ring = site->ring};
+    Attrs attrs = {.map = box_map(l, param, &box, buffer, box_rows),
+                   .ring = site->ring,
+                   .hint = l->schedule->params[param->index].cache};
     Type whole = {.rank = buffer->rank, .lens = {{buffer->shape[0]}, {buffer->shape[1]}}};
     for (int row = 0; row < rows; row += box_rows)
         for (int column = 0; column < columns; column += buffer->panel_elems) {
-            Value *at = make_with(l, OP_ADD, first_row, row),
-                  *window = make_window(l, buffer, stage, whole, axes_identity(buffer->rank));
-            if (buffer->rank == 2) window = window_at(l, window, 0, at, box_rows);
+            Value *at = make_with(l, OP_ADD, first_row, row);
             Values operands = box_coordinates(l, param, &box, buffer->rank == 2 ? at : make_int(l, 0), column);
+            if (!stage) {
+                make_op(l, OP_TMA_PREFETCH, operands, (Attrs){.map = attrs.map});
+                continue;
+            }
+            Value *window = make_window(l, buffer, stage, whole, axes_identity(buffer->rank));
+            if (buffer->rank == 2) window = window_at(l, window, 0, at, box_rows);
             PUSH(l->arena, operands, window_at(l, window, buffer->rank - 1, make_i32(l, column), buffer->panel_elems));
             PUSH(l->arena, operands, stage);
             if (ranks) PUSH(l->arena, operands, ranks);

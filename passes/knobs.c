@@ -17,12 +17,15 @@ typedef struct {
 static const Knob knobs[] = {
     {"size", ON_TILES, offsetof(LoopPlan, size), 1, 1 << 16},
     {"stages", ON_SEQUENTIAL, offsetof(LoopPlan, stages), 1, 16},
+    {"unroll", ON_SEQUENTIAL, offsetof(LoopPlan, unroll), 1, 16},
     {"warps", ON_KERNEL, offsetof(Schedule, warps), 1, 32},
     {"mainloop", ON_KERNEL, offsetof(Schedule, mainloop), 0, 2, {"plain", "cooperative", "pingpong"}},
     {"mma", ON_KERNEL, offsetof(Schedule, mma), 0, 2, {"best", "sync", "fma"}},
     {"swap", ON_KERNEL, offsetof(Schedule, swap), FLAG},
     {"split", ON_KERNEL, offsetof(Schedule, split), 1, MAX_CLUSTER},
     {"overlap", ON_KERNEL, offsetof(Schedule, overlap), FLAG},
+    {"turns", ON_KERNEL, offsetof(Schedule, turns), FLAG},
+    {"prefetch", ON_KERNEL, offsetof(Schedule, prefetch), 0, 64},
     {"band", ON_KERNEL, offsetof(Schedule, band), 1, 1024},
     {"order", ON_KERNEL, offsetof(Schedule, order), 0, 1, {"forward", "longest"}},
     {"persistent", ON_KERNEL, offsetof(Schedule, persistent), FLAG},
@@ -30,6 +33,7 @@ static const Knob knobs[] = {
     {"occupancy", ON_KERNEL, offsetof(Schedule, occupancy), 1, 16},
     {"staging", ON_KERNEL, offsetof(Schedule, staging), 0, 8},
     {"copy", ON_TENSOR, offsetof(ParamPlan, copy), 0, 3, {"tma", "async", "registers", "direct"}},
+    {"cache", ON_TENSOR, offsetof(ParamPlan, cache), 0, 2, {"normal", "evict_first", "evict_last"}},
     {"pack", ON_TENSOR, offsetof(ParamPlan, pack), FLAG},
 };
 

@@ -68,6 +68,7 @@ static Natural natural_of_op(Inference *s, const Op *op) {
     case OP_SUM:
     case OP_REDUCE_MIN:
     case OP_REDUCE_MAX: return fixed(reduced_layout(s->l, home_layout(s, in[0]), in[0]->type.rank, op->attrs.axis));
+    case OP_PEER_SUM:
     case OP_CUMSUM: return fixed(home_layout(s, in[0]));
     case OP_ATOMIC_ADD:
         return fixed(layout_blocked(s, &value->type, (Blocking){value->type.rank - 1, 1, .no_replicas = true}));
@@ -189,6 +190,11 @@ static Value *produce(Inference *s, Value *value, const Layout *layout) {
     case OP_SLICE: return remake_slice(s, op, layout);
     case OP_EXTRACT: return read_extract(s, op, layout);
     case OP_MATMUL: return lower_product(s, op);
+    case OP_PEER_SUM: {
+        Value *part = in_layout(s, op->operands.at[0], layout);
+        s->warps_apart = l->warps_own_results;
+        return lower_peer_sum(l, op, part, s->warps);
+    }
     case OP_SUM:
     case OP_REDUCE_MIN:
     case OP_REDUCE_MAX:
@@ -198,7 +204,8 @@ static Value *produce(Inference *s, Value *value, const Layout *layout) {
         return source ? remake(s, op, source, layout) : gather_reshape(s, op, layout);
     }
     case OP_LOAD:
-        if (!access_suits(s, op, &type, layout)) return convert(s, in_layout(s, value, home_layout(s, value)), layout);
+        if (!s->warps_apart && !access_suits(s, op, &type, layout))
+            return convert(s, in_layout(s, value, home_layout(s, value)), layout);
         /* fall through */
     case OP_ATOMIC_ADD: return build_result(&l->b, make_access(s, op, &value->type, layout), type);
     default: return remake(s, op, layout, layout);

@@ -23,6 +23,7 @@ typedef struct {
     bool keep_rows; /* some product's rows are reduced or multiplied again, so each should stay within a warp */
     Table naturals, versions, operand_windows;
     bool stores_async;
+    bool warps_apart; /* from here on, the warps' results are in different CTAs */
 } Inference;
 
 /* tiling.c */

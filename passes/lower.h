@@ -48,6 +48,7 @@ typedef struct {
     VEC(Allocation) allocations;
     VEC(RingUse) rings;
     VEC(Decision) decisions;
+    bool warps_own_results;       /* after a split sum, each warp has its results in another CTA */
     const char *refusal, *remedy; /* why this schedule cannot be met, and what would fit */
     Span refusal_span;
 } Lowering;
@@ -174,6 +175,10 @@ void find_loops(Lowering *l);
 Value *tile_length(Lowering *l, Len len); /* NULL if every tile is full */
 Value *mask_tail(Lowering *l, Value *value, int axis, Value *fill);
 bool tail_is_zero(Lowering *l, Value *value, int axis);
+void add_mask(Lowering *l, Op *write, Value *mask);
+
+/* split.c. It moves the builder. */
+Value *lower_peer_sum(Lowering *l, const Op *op, Value *part, int warps);
 
 /* shared.c */
 Buffer *buffer_add(Lowering *l, const char *name, Elem elem, int rank, const int *shape, Lifetime lifetime, Ring *ring);
@@ -190,6 +195,10 @@ bool canonicalize_ops(Lowering *l);
 bool mask_tails(Lowering *l);
 bool legalize_products(Lowering *l);
 bool compact_loads(Lowering *l);
+bool split_sums(Lowering *l);
+bool regroup_exponents(Lowering *l);
+
+bool take_turns(Lowering *l);
 bool distribute(Lowering *l);
 bool hoist(Lowering *l);
 bool slice_roles(Lowering *l);

@@ -75,13 +75,24 @@ static bool is_tail_mask(Value *mask, int axis) {
     return below && below->attrs.loop;
 }
 
+static bool tail_is(const Op *select, int axis, double fill) {
+    return select && is_tail_mask(select->operands.at[0], axis) && value_is_number(select->operands.at[2], fill);
+}
+
+/* The tile x of a marked exp2 (x * slope + offset), as regroup.c builds it. */
+static Value *exponent_tile(const Op *power) {
+    const Op *sum = power->attrs.natural ? value_op(power->operands.at[0], OP_ADD) : NULL;
+    const Op *product = sum ? value_op(sum->operands.at[0], OP_MUL) : NULL;
+    return product ? product->operands.at[0] : op_result(power);
+}
+
 bool tail_is_zero(Lowering *l, Value *value, int axis) {
     if (!tile_length(l, value->type.lens[axis])) return true;
     while (!value->block && value->type.elem != ELEM_UE8M0) { /* which has no zero */
         const Op *op = value->op;
         if (op->kind == OP_LOAD) return tail_is_outside(l, op, &value->type, axis);
-        if (op->kind == OP_SELECT)
-            return is_tail_mask(op->operands.at[0], axis) && value_is_number(op->operands.at[2], 0);
+        if (op->kind == OP_SELECT) return tail_is(op, axis, 0);
+        if (op->kind == OP_EXP2) return tail_is(value_op(exponent_tile(op), OP_SELECT), axis, -INFINITY);
         if (op->kind == OP_VIEW) axis = op->attrs.axes.at[axis];
         else if (op->kind != OP_CAST) return false;
         if (axis == NO_AXIS) return false;
@@ -105,14 +116,19 @@ static void mask_reduction(Lowering *l, Op *op) {
         replace(l, tile, op->operands.at[0]);
 }
 
+void add_mask(Lowering *l, Op *write, Value *mask) {
+    int at = write->attrs.param->rank + 1;
+    if (write->operands.count > at) write->operands.at[at] = make(l, OP_AND, write->operands.at[at], mask);
+    else PUSH(l->arena, write->operands, mask);
+}
+
 static void mask_store(Lowering *l, Op *op) {
     const Type *shape = &op->operands.at[op->attrs.param->rank]->type;
-    Value *mask = make_number(l, ELEM_BOOL, 1);
+
     for (int axis = 0; axis < shape->rank; axis++) {
         Value *valid = tail_mask(l, shape, axis);
-        if (valid && !tail_is_outside(l, op, shape, axis)) mask = make(l, OP_AND, valid, mask);
+        if (valid && !tail_is_outside(l, op, shape, axis)) add_mask(l, op, valid);
     }
-    if (!value_is_number(mask, 1)) PUSH(l->arena, op->operands, mask);
 }
 
 /* Leaves an extract whose position is always inside. */

@@ -9,16 +9,19 @@ typedef struct {
 static const Pass passes[] = {
     {"simplify", simplify},
     {"canonicalize", canonicalize_ops},
+    {"regroup", regroup_exponents},
     {"masks", mask_tails}, /* these two need the loops over whole tiles, which distribute takes apart */
     {"products", legalize_products},
     {"compact", compact_loads}, /* after products, whose strips make scales constant */
+    {"split", split_sums},
     {"distribute", distribute},
     {"hoist", hoist}, /* a load's ring is in the loop where it ends up */
     {"roles", slice_roles},
     {"layouts", infer_layouts}, /* each role has its own number of warps */
     {"sink", sink},             /* puts the reads of scales between a product and its await */
     {"plan", plan_shared},
-    {"waits", place_waits},      /* a stage can be released late only if the ring has another */
+    {"waits", place_waits}, /* a stage can be released late only if the ring has another */
+    {"turns", take_turns},
     {"narrow", narrow_integers}, /* last, since the analyses of indices follow only i64 */
 };
 

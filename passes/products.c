@@ -231,6 +231,7 @@ bool legalize_products(Lowering *l) {
         forget_tails(op->results);
         if (op->blocks[0]) forget_tails(op->blocks[0]->args);
         else op->attrs.loop = NULL;
+        if (op->kind == OP_EXP2) op->attrs.natural = false;
     }
     WALK (op, l->kernel->body)
         for (int carry = op->kind == OP_FOR ? op->results.count : 0; carry--;) untranspose_carry(l, op, carry);

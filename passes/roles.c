@@ -17,13 +17,19 @@ static const Site *site_of(const Slicing *s, const Op *op) {
     return op->order ? &s->sites.at[abs(op->order) - 1] : NULL;
 }
 
+static void clone_ops(Lowering *l, const Block *block) {
+    Table copies = {0};
+    for (Op *op = block->first; op->next; op = op->next) op_clone(l, op, &copies);
+}
+
 static Block *add_role(Slicing *s, Block *parent, Attrs attrs, bool with_program) {
     Lowering *l = s->l;
     l->b = (Builder){l->arena, l->module, parent, parent->last};
     Block *block = make_block(l, make_op(l, OP_ROLE, NO_VALUES, attrs));
     place_at_start(l, block);
-    Table copies = {0};
-    for (Op *op = s->program->first; with_program && op->next; op = op->next) op_clone(l, op, &copies);
+    if (with_program && l->schedule->dependent) make_op(l, OP_GRID_WAIT, NO_VALUES, (Attrs){0});
+    if (with_program && l->schedule->dependent && !attrs.first_warp) make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
+    if (with_program) clone_ops(l, s->program);
     return block;
 }
 
@@ -52,15 +58,40 @@ typedef struct {
     int bytes[COPY_DIRECT]; /* by method */
 } Filling;
 
-static void close_filling(Lowering *l, Ring *ring, const Filling *filling, int threads) {
+/* Gives the arrivals that each thread makes. */
+static int close_filling(Lowering *l, Ring *ring, const Filling *filling) {
+    int count = 0;
     static const OpKind arrivals[] = {
         [COPY_TMA] = OP_EXPECT, [COPY_ASYNC] = OP_COMMIT_COPIES, [COPY_REGISTERS] = OP_COMMIT};
     for (int method = 0; method < COUNT(arrivals); method++) {
         if (!filling->bytes[method]) continue;
         make_op(l, arrivals[method], VALUES(filling->stage),
                 (Attrs){.ring = ring, .bytes = method == COPY_TMA ? filling->bytes[method] : 0});
-        ring->full_count += threads;
+        count++;
     }
+    return count;
+}
+
+/* While the launch ahead finishes, the start of the first work item can be fetched into L2, which stays coherent. */
+static void add_prefetch(Slicing *s, Block *role) {
+    Lowering *l = s->l;
+    Block *early = make_block(l, NULL);
+    place_at_start(l, early);
+    clone_ops(l, s->program);
+    drop_writes(early);
+    WALK (op, early) {
+        place_before(l, op);
+        Value **in = op->operands.at;
+        op->attrs.unroll = 0;
+        if (deals_items(op)) in[0] = make_number(l, ELEM_BOOL, 1);
+        if (op->kind == OP_FOR) {
+            Value *span = make_with(l, OP_MUL, in[LOOP_STEP], op_is_sequential(op) ? l->schedule->prefetch : 1);
+            in[LOOP_HI] = make(l, OP_MIN, in[LOOP_HI], make(l, OP_ADD, in[LOOP_LO], span));
+        }
+        const Site *site = op->order > 0 ? site_of(s, op) : NULL;
+        if (site && site->method == COPY_TMA && site->foreseeable) fill_site(l, site, op, NULL, 1);
+    }
+    block_move_ops(early, role, role->first);
 }
 
 static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
@@ -68,10 +99,11 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
     Block *block = add_role(s, parent, attrs, true);
     drop_writes(block);
     Filling filling = {0};
-    VEC(Ring *) rings = {0};
+    bool *counted = NEW_ARRAY(l->arena, bool, s->sites.count); /* a rotated loop fills a ring in several places */
     WALK (op, block) {
         place_before(l, op);
         if (deals_items(op)) op->operands.at[0] = make_number(l, ELEM_BOOL, 1);
+        op->attrs.unroll = 0;
         if (op->order <= 0) continue;
         const Site *site = site_of(s, op);
         place_after(l, op);
@@ -82,12 +114,15 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
             fill_site(l, site, op, filling.stage, attrs.warps);
         }
         if (!site->closes || !filling.stage) continue;
-        close_filling(l, site->ring, &filling, attrs.single ? 1 : attrs.warps * WARP_LANES);
+        int arrivals = close_filling(l, site->ring, &filling);
+        if (counted[op->order - 1]) continue;
+        counted[op->order - 1] = true;
+        site->ring->full_count += arrivals * (attrs.single ? 1 : attrs.warps * WARP_LANES);
         /* Peers still arrive on its barriers, and a thread's copies must land before it exits. */
-        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC]) PUSH(l->arena, rings, site->ring);
+        place_before(l, block->last);
+        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC]) ring_op(l, OP_DRAIN, site->ring, NULL);
     }
-    place_before(l, block->last);
-    EACH (ring, rings) ring_op(l, OP_DRAIN, *ring, NULL);
+    if (attrs.single && l->schedule->dependent && l->schedule->prefetch) add_prefetch(s, block);
 }
 
 static Value *read_window(Lowering *l, Value *window, Type type) {
@@ -151,8 +186,7 @@ static void alternate(Slicing *s, Block *role) {
     while (!deals_items(deal)) deal = op_following(deal, role);
     Block *mine = deal->blocks[0], *others = deal->blocks[1];
     place_at_start(l, others);
-    Table copies = {0};
-    for (Op *op = mine->first; op->next; op = op->next) op_clone(l, op, &copies);
+    clone_ops(l, mine);
     drop_writes(others);
     WALK (op, others) {
         place_before(l, op);
@@ -240,6 +274,9 @@ bool slice_roles(Lowering *l) {
     Slicing s = {l, schedule->mainloop == MAINLOOP_PLAIN ? (Sites){0} : find_sites(l), l->kernel->body};
     if (!s.sites.count && team_count(l) > 1)
         return refuse(l, (Span){0}, "`pingpong` needs a load that producers can make ahead of a product");
+    if (schedule->overlap && !rotate_loops(l, s.sites)) return false;
+    WALK (op, s.program)
+        if (op_is_sequential(op)) op->attrs.unroll = schedule->loops[op->attrs.loop->index].unroll;
     l->kernel->warps = schedule->warps;
     l->kernel->ctas_per_sm = schedule->occupancy;
     l->kernel->dependent = schedule->dependent;
@@ -256,8 +293,8 @@ bool slice_roles(Lowering *l) {
     place_at_start(l, l->kernel->body);
     l->b.span = (Span){0};
     if (l->kernel->rings.count) make_op(l, OP_SETUP, NO_VALUES, (Attrs){0});
-    if (schedule->dependent) make_op(l, OP_GRID_WAIT, NO_VALUES, (Attrs){0});
-    if (schedule->dependent) make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
+    if (schedule->dependent && !s.sites.count) make_op(l, OP_GRID_WAIT, NO_VALUES, (Attrs){0});
+    if (schedule->dependent && !s.sites.count) make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
     rewrite(l, expand_rank);
     simplify(l);
     collapse_skips(l, l->kernel->body);

@@ -16,12 +16,14 @@ typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit; /* the fastest family th
 typedef struct {
     int size;    /* of a tile */
     int stages;  /* of the rings filled in this loop; 0 for as many as fit, up to Schedule.depth */
+    int unroll;  /* copies of the body in the consumers; 0 for one */
     int cluster; /* CTAs that take neighbouring tiles of this clause */
 } LoopPlan;
 
 typedef struct {
-    int copy; /* a CopyMethod */
-    int pack; /* copy it to aligned rows first, in a launch of its own */
+    int copy;  /* a CopyMethod */
+    int cache; /* a CacheHint */
+    int pack;  /* copy it to aligned rows first, in a launch of its own */
 } ParamPlan;
 
 typedef struct {
@@ -33,6 +35,8 @@ typedef struct {
     int swap;          /* compute each product transposed */
     int split;         /* CTAs of a cluster that share a summing loop */
     int overlap;       /* delay a loop's last product by one iteration */
+    int turns;         /* the team's warpgroups issue their products in turn */
+    int prefetch;      /* iterations whose boxes are fetched into L2 before the launch ahead has finished */
     int band;          /* tiles of the last clause but one that are visited together */
     int order;         /* an Order */
     int persistent;

@@ -3,8 +3,9 @@
 #include "passes/stage.h"
 
 enum {
-    OPAQUE = 1 << 0,        /* only the consumers can compute it */
-    FIRST_RANK_BIT = 1,     /* then a bit for each clustered clause that it varies with */
+    OPAQUE = 1 << 0, /* only the consumers can compute it */
+    FROM_MEMORY = 1 << 1,
+    FIRST_RANK_BIT = 2,     /* then a bit for each clustered clause that it varies with */
     FEEDS_PRODUCT = 1 << 0, /* the second set of marks */
     FEEDS_ADDRESS = 1 << 1,
     FEW_ELEMENTS = 4,
@@ -61,6 +62,7 @@ static void mark_sources(Staging *s) {
             bool local = op_has(op, ELEMENTWISE) || op->kind == OP_VIEW || op_reads_input(op) ||
                          (op_has(op, PURE) && !op->operands.count);
             unsigned bits = local ? 0 : OPAQUE;
+            if (op->kind == OP_LOAD) bits |= FROM_MEMORY;
             if (op->kind == OP_RANK && op->attrs.loop) bits |= rank_bit(s->l, op->attrs.loop);
             EACH (operand, op->operands) bits |= s->sources[(*operand)->id];
             mark(s->sources, op_result(op), bits);
@@ -160,7 +162,7 @@ static const Loop *choose_multicast(const Staging *s, const Site *site, const Op
     const Lowering *l = s->l;
     const Loop *best = NULL;
     int best_size = 1, rows = site->buffer->shape[0];
-    if (site->method != COPY_TMA || !site->buffer->swizzle_bytes || control_of(s, load->parent) ||
+    if (site->method != COPY_TMA || !site->buffer->swizzle_bytes || control_of(s, load->parent) & ~FROM_MEMORY ||
         l->schedule->split > 1)
         return NULL;
     EACH (loop, l->module->loops) {
@@ -190,6 +192,9 @@ static void add_site(Staging *s, Op *load, Ring *ring, bool opens) {
         site.method == COPY_TMA || (site.method == COPY_ASYNC && type_elements(&type) <= FEW_ELEMENTS &&
                                     elem_bits(type.elem) >= 32 && type.rank <= 1);
     if ((site.multicast = choose_multicast(s, &site, load))) ring->peers = l->kernel->cluster;
+    unsigned place = control_of(s, load->parent);
+    EACH (index, load->operands) place |= s->sources[(*index)->id];
+    site.foreseeable = !(place & FROM_MEMORY);
     Op *zeroing = tail_zeroing(s, load);
     site.feeds_tensor_cores = zeroing || read_in_place(s, op_result(load), true);
     if (!opens) s->sites.at[s->sites.count - 1].closes = false;

@@ -13,6 +13,7 @@ typedef struct {
     const Loop *multicast;   /* the clause whose CTAs each load a share for all */
     bool feeds_tensor_cores; /* straight from shared memory, through the asynchronous proxy */
     int bytes;
+    bool foreseeable; /* its place is known without reading memory */
 } Site;
 
 typedef VEC(Site) Sites;
@@ -20,5 +21,8 @@ typedef VEC(Site) Sites;
 /* Picks the loads, their rings and their copy methods. A chosen load's `order` is its site's number, from 1; the op
  * that zeroes its tail, if that can be done in the ring, has the negative; every other op has 0. */
 Sites find_sites(Lowering *l);
-/* Replaces a site's load with the producer's copies into `stage`; `warps` make those that take a team. */
+/* Replaces a site's load with the producer's copies into `stage`; `warps` make those that take a team.
+ * With no stage, TMA only fetches the tile into L2. */
 void fill_site(Lowering *l, const Site *site, Op *load, Value *stage, int warps);
+/* rotate.c. False after refuse(). */
+bool rotate_loops(Lowering *l, Sites sites);

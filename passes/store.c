@@ -56,6 +56,7 @@ static const char *why_unstaged(Inference *s, const Op *store, Value *tile, Box 
     Lowering *l = s->l;
     const Param *param = store->attrs.param;
     if (!l->schedule->staging) return "the schedule's `staging` is 0";
+    if (s->warps_apart) return "`split` leaves each warp's results in another CTA";
     const char *why = access_box(l, store, &tile->type, box);
     if (why) return why;
     int bits = elem_bits(param->elem);
@@ -127,7 +128,7 @@ static void store_by_tma(Inference *s, const Op *store, Value *tile, const Box *
 
 static void store_directly(Inference *s, const Op *store, Value *tile) {
     const Layout *layout = natural_of(s, tile).layout;
-    if (tile->type.rank && (!layout || !access_suits(s, store, &tile->type, layout)))
+    if (tile->type.rank && (!layout || (!s->warps_apart && !access_suits(s, store, &tile->type, layout))))
         layout = access_layout(s, store, &tile->type, mask_of(store));
     make_access(s, store, &tile->type, layout);
 }

@@ -46,8 +46,12 @@ static Op *await_values(Lowering *l, Values pending, int keep) {
 static void land(Waits *s, Flight *flight, int count) {
     if (!count) return;
     Values pending = {0};
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        Value *a = flight->at[i].mma->operands.at[0];
         if (flight->at[i].pending) PUSH(s->l->arena, pending, flight->at[i].pending);
+        /* Keeps a carried operand's registers from taking their next value while the product reads them. */
+        if (a->block == s->l->b.block && only_user(&s->users, a)) PUSH(s->l->arena, pending, a);
+    }
     Op *await = await_values(s->l, pending, flight->count - count);
     for (int i = 0; i < count; i++) table_set(s->l, &s->awaits, op_result(flight->at[i].mma), await);
     memmove(flight->at, flight->at + count, (flight->count -= count) * sizeof(Group));
@@ -58,6 +62,12 @@ static bool continues(const Waits *s, const Op *op, const Group *group) {
            only_user(&s->users, group->pending) && op->attrs.n == group->mma->attrs.n;
 }
 
+/* Whether the op computes the next value of a carried tile that the product reads from registers. */
+static bool succeeds_operand(const Op *op, const Op *mma) {
+    const Value *a = mma->operands.at[0];
+    return a->block == op->parent && op->results.count && *loop_yield(a->op, a->index - 1) == op_result(op);
+}
+
 /* How many of the groups in flight must finish before `op`. */
 static int needed_by(const Waits *s, const Op *op, const Flight *flight) {
     if (!flight->count) return 0;
@@ -65,7 +75,9 @@ static int needed_by(const Waits *s, const Op *op, const Flight *flight) {
     int count = 0;
     for (int i = 0; i < flight->count; i++) {
         const Group *group = &flight->at[i];
-        if (group->pending && uses(op, group->pending) && !continues(s, op, group)) count = i + 1;
+        if ((group->pending && uses(op, group->pending) && !continues(s, op, group)) ||
+            succeeds_operand(op, group->mma))
+            count = i + 1;
     }
     return count;
 }
