@@ -149,6 +149,9 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_WAIT:
     case OP_RELEASE:
     case OP_SKIP:
+    case OP_COMMIT_PRODUCTS:
+    case OP_RELEASE_PRODUCTS:
+    case OP_MEET:
     case OP_DRAIN: emit_ring(g, op); break;
     case OP_COPY: emit_copy(g, op); break;
     case OP_TMA_LOAD: emit_tma_load(g, op); break;
@@ -159,6 +162,10 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_STORE_COMMIT:
     case OP_STORE_WAIT: emit_tma_store(g, op); break;
     case OP_MMA: emit_mma(g, op); break;
+    case OP_TENSOR_MMA:
+    case OP_TENSOR_COPY:
+    case OP_TENSOR_LOAD:
+    case OP_TEARDOWN: emit_tensor_op(g, op); break;
     case OP_AWAIT: emit_await(g, op); break;
     default:
         if (!op_has(op, ELEMENTWISE)) arena_bug(g->arena, "the backend does not know `%s`", op_info[op->kind].name);

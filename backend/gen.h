@@ -52,7 +52,7 @@ typedef struct {
     LLVMMetadataRef scope;
     LLVMTypeRef i1, i16, i32, i64, f16, bf16, f32, f64;
     Val function;
-    Val thread, lane, cta_warp, shared_base;
+    Val thread, lane, cta_warp, shared_base, tensor_base;
     Role role;
     Awaited *awaited; /* in the current block, newest first */
     Reg **tiles;      /* by Value.id: this thread's registers, or the one element of a scalar */
@@ -235,6 +235,7 @@ void emit_cumsum(Gen *g, const Op *op);
 void roles_start(Gen *g);
 const Op *emit_roles(Gen *g, const Op *first); /* gives the last op of the run of roles */
 void emit_place(Gen *g, const Op *op);
+Val cta_rank(Gen *g);
 void team_sync(Gen *g, bool per_warp);
 Val team_leader(Gen *g, bool per_warp); /* true in one thread, always the same one */
 Val lane_shuffle(Gen *g, const char *intrinsic, Val value, int lane);
@@ -252,8 +253,25 @@ void emit_peer_send(Gen *g, const Op *op);
 void emit_peer_sum(Gen *g, const Op *op);
 
 /* mma.c */
+/* An operand in shared memory that an instruction reads by descriptor. */
+typedef struct {
+    Window window;
+    int k_axis; /* of the window */
+    bool mn_major;
+    Val origin;         /* this warpgroup's first row or column */
+    uint32_t low, high; /* the descriptor, but for its address */
+} Matrix;
+
+Matrix matrix_of(Gen *g, const Value *value, int k_axis);
+Val matrix_descriptor(Gen *g, const Matrix *o, int mn, int k);
 void emit_mma(Gen *g, const Op *op);
 void emit_await(Gen *g, const Op *op);
+
+/* tcgen05.c */
+void tensor_allocate(Gen *g);
+Val tensor_issuer(Gen *g);                          /* true in the one thread that issues this team's products */
+void tensor_commit(Gen *g, Val barrier, int peers); /* with no peers, in this CTA or its pair */
+void emit_tensor_op(Gen *g, const Op *op);
 
 /* block.c */
 void emit_block(Gen *g, const Block *block);

@@ -206,6 +206,17 @@ void emit_atomic_add(Gen *g, const Op *op) {
     old->value = lane_shuffle(g, "llvm.nvvm.shfl.sync.idx.i32", old->value, 0);
 }
 
+/* How many of a vector's bytes lie before the end of their row. */
+static Val bytes_inside(Gen *g, const Op *op, int r, Val within, int bytes) {
+    int axis = op->attrs.param->facts.unit_axis;
+    const Value *index = op->operands.at[axis];
+    Val length = arg_length(g, op->attrs.param, axis);
+    Val left =
+        int_sub(g, length, int_resize(g, reg_int(g, tile_at(g, index, r), index->type.elem), LLVMTypeOf(length), true));
+    Val count = ll_select(g, int_below(g, left, bytes), int_resize(g, left, g->i32, false), const_i32(g, bytes));
+    return ll_select(g, within, count, const_i32(g, 0));
+}
+
 void emit_copy(Gen *g, const Op *op) {
     const Value *target = op->operands.at[op->attrs.param->rank];
     Window window = window_of(g, target);
@@ -220,8 +231,9 @@ void emit_copy(Gen *g, const Op *op) {
         const char *to_text = address_text(g, &to, 0), *from_text = address_text(g, &place.address, 1);
         Val inputs[] = {to, place.address,
                         place.within ? ll_binary(g, LLVMXor, place.within, LLVMConstAllOnes(g->i1)) : NULL};
+        if (op->attrs.clipped) inputs[2] = bytes_inside(g, op, r, place.within, bytes);
         ptx_run(g, ll_both(g, share_first(g, &share), share_inside(g, &share, coords)),
-                (Vals){inputs, place.within ? 3 : 2}, "cp.async.%s.shared.global %s, %s, %d%s;",
-                bytes == 16 ? "cg" : "ca", to_text, from_text, bytes, place.within ? ", $2" : "");
+                (Vals){inputs, inputs[2] ? 3 : 2}, "cp.async.%s.shared.global %s, %s, %d%s;", bytes == 16 ? "cg" : "ca",
+                to_text, from_text, bytes, inputs[2] ? ", $2" : "");
     }
 }

@@ -30,6 +30,7 @@ backend_sources = files(
   'ring.c',
   'role.c',
   'shared.c',
+  'tcgen05.c',
   'tile.c',
   'tma.c',
   'window.c',

@@ -12,7 +12,7 @@ typedef struct {
 
 static const char *ptx_type(Elem elem) {
     static const char *const names[ELEM_COUNT] = {
-        [ELEM_I8] = "s8", [ELEM_I32] = "s32", [ELEM_E4M3] = "e4m3", [ELEM_E5M2] = "e5m2"};
+        [ELEM_I8] = "s8", [ELEM_I32] = "s32", [ELEM_E4M3] = "e4m3", [ELEM_E5M2] = "e5m2", [ELEM_E2M1] = "e2m1"};
     return names[elem] ? names[elem] : elem_name(elem);
 }
 
@@ -72,10 +72,34 @@ static void vals_append(Gen *g, Vals *to, Vals more) {
     EACH (value, more) PUSH(g->arena, *to, *value);
 }
 
+/* Adds the word that holds one instruction's scales to `inputs`, and its selectors to `text`. */
+static void add_scales(Gen *g, const Product *p, int side, int first, int k, Vals *inputs, Text *text, int results) {
+    const Value *scales = p->result->op->operands.at[PRODUCT_SCALES + side];
+    int count = p->atom->k / p->atom->scale_run;
+    Reg regs[SCALE_WORD];
+    for (int i = 0; i < count; i++)
+        regs[i] = tile_of(g, scales)[fragment_register(g, scales, &(Layout){0}, 0, first, k / p->atom->scale_run + i)];
+    Reg word = regs_join(g, regs, count, 8);
+    text_printf(text, ", $%d, {%d, 0}", results + inputs->count, word.shift / 8);
+    PUSH(g->arena, *inputs, word.value);
+}
+
+static const char *sync_opcode(Gen *g, const Product *p) {
+    const Atom *atom = p->atom;
+    const char *sum = ptx_type(atom->sum);
+    Text text = {g->arena};
+    text_printf(&text, "mma.sync.aligned.m%dn%dk%d.row.col", atom->m, p->n, atom->k);
+    if (atom->kind) text_printf(&text, ".kind::%s", atom->kind);
+    if (atom->scale_run) text_printf(&text, ".block_scale.scale_vec::%dX", atom->k / atom->scale_run);
+    text_printf(&text, ".%s.%s.%s.%s", sum, ptx_type(p->a->type.elem), ptx_type(p->b->type.elem), sum);
+    if (atom->scale_run) text_printf(&text, ".%s", elem_name(atom->scale));
+    return text.at;
+}
+
 /* K is the outer loop, so that consecutive instructions do not depend on each other. */
 static void emit_sync(Gen *g, Product *p) {
     const Atom *atom = p->atom;
-    const char *sum = ptx_type(atom->sum), *text = NULL;
+    const char *text = NULL;
     Vals *sums = NEW_ARRAY(g->arena, Vals, p->pieces.count);
     for (int i = 0; i < p->pieces.count; i++) sums[i] = piece_words(g, p, p->pieces.at[i], true);
     for (int k = 0; k < p->depth; k += atom->k)
@@ -85,41 +109,40 @@ static void emit_sync(Gen *g, Product *p) {
             int words = sums[i].count, a_words = inputs.count;
             vals_append(g, &inputs, fragment_words(g, p->b, &p->fragments[FRAGMENT_B], k, at.at[1]));
             if (!text)
-                text = arena_printf(g->arena, "mma.sync.aligned.m%dn%dk%d.row.col.%s.%s.%s.%s %s, %s, %s, %s;", atom->m,
-                                    p->n, atom->k, sum, ptx_type(p->a->type.elem), ptx_type(p->b->type.elem), sum,
-                                    ptx_list(g, 0, words), ptx_list(g, words, a_words),
-                                    ptx_list(g, words + a_words, inputs.count - a_words), ptx_list(g, 0, words));
-            ptx_update(g, NULL, sums[i], inputs, text);
+                text = arena_printf(g->arena, "%s %s, %s, %s, %s", sync_opcode(g, p), ptx_list(g, 0, words),
+                                    ptx_list(g, words, a_words), ptx_list(g, words + a_words, inputs.count - a_words),
+                                    ptx_list(g, 0, words));
+            Text scales = {g->arena};
+            for (int side = 0; atom->scale_run && side < 2; side++)
+                add_scales(g, p, side, at.at[side], k, &inputs, &scales, words);
+            ptx_update(g, NULL, sums[i], inputs, arena_printf(g->arena, "%s%s;", text, text_string(&scales)));
         }
     for (int i = 0; i < p->pieces.count; i++) piece_define(g, p, p->pieces.at[i], sums[i].at);
 }
 
-/* A WGMMA operand in shared memory (PTX ISA, "Matrix Descriptor Format" and "Strides"). */
-typedef struct {
-    Window window;
-    int k_axis; /* of the window */
-    bool mn_major;
-    Val origin;         /* this warpgroup's first row or column */
-    uint32_t low, high; /* the descriptor, but for its address */
-} Operand;
-
-static Operand operand_of(Gen *g, const Product *p, const Value *value, int k_axis) {
-    Operand o = {window_of(g, value), k_axis};
+/* PTX ISA, "Matrix Descriptor Format" and "Strides". Those of tcgen05 differ only in a version number. */
+Matrix matrix_of(Gen *g, const Value *value, int k_axis) {
+    Matrix o = {window_of(g, value), k_axis, .origin = const_i32(g, 0)};
     const Buffer *buffer = o.window.buffer;
     const int *axes = o.window.axes.at;
     int width = buffer->panel_elems * buffer_elem_bits(buffer) / 8, panel_bytes = width;
     for (int axis = 0; axis < buffer->rank - 1; axis++) panel_bytes *= buffer->shape[axis];
     o.mn_major = axes[k_axis] != buffer->rank - 1;
     CHECK(g->arena, MIN(axes[0], axes[1]) == buffer->rank - 2 && width == MAX(16, buffer->swizzle_bytes));
-    CHECK(g->arena, !o.mn_major || elem_bits(buffer->elem) == 16);
+    CHECK(g->arena,
+          !o.mn_major || elem_bits(buffer->elem) == 16 || (gen_has(g, CAP_UMMA) && elem_bits(buffer->elem) == 8));
     int leading = panel_bytes, stride = 8 * width;
     if (o.mn_major && !buffer->swizzle_bytes) leading = stride, stride = panel_bytes;
     uint32_t mode = buffer->swizzle_bytes == 128 ? 1 : buffer->swizzle_bytes == 64 ? 2 : buffer->swizzle_bytes ? 3 : 0;
     o.low = (uint32_t)(leading >> 4 & 0x3FFF) << 16;
-    o.high = (uint32_t)stride >> 4 | mode << 30;
+    o.high = (uint32_t)stride >> 4 | (uint32_t)gen_has(g, CAP_UMMA) << 14 | mode << 30;
+    return o;
+}
+
+static Matrix operand_of(Gen *g, const Product *p, const Value *value, int k_axis) {
+    Matrix o = matrix_of(g, value, k_axis);
     /* The first four warps' step, 16 rows, lies within the instruction. */
     const Layout *layout = p->result->type.layout;
-    o.origin = const_i32(g, 0);
     for (int i = 0; i < layout->count; i++)
         if (layout->modes[i].unit == UNIT_WARP && layout->modes[i].axis == !k_axis) {
             Val digit = unit_digit(g, layout, i);
@@ -129,7 +152,7 @@ static Operand operand_of(Gen *g, const Product *p, const Value *value, int k_ax
     return o;
 }
 
-static Val descriptor(Gen *g, const Operand *o, int mn, int k) {
+Val matrix_descriptor(Gen *g, const Matrix *o, int mn, int k) {
     Val coords[2], sixteen = const_i32(g, 16);
     coords[o->k_axis] = const_i32(g, k);
     coords[!o->k_axis] = int_offset(g, o->origin, mn);
@@ -164,7 +187,7 @@ static void reuse_registers(Gen *g, const Op *op, Vals *sums) {
 static void emit_wgmma(Gen *g, Product *p) {
     const Atom *atom = p->atom;
     bool a_shared = p->a->type.shared;
-    Operand a = a_shared ? operand_of(g, p, p->a, 1) : (Operand){0}, b = operand_of(g, p, p->b, 0);
+    Matrix a = a_shared ? operand_of(g, p, p->a, 1) : (Matrix){0}, b = operand_of(g, p, p->b, 0);
     const char *opcode =
         arena_printf(g->arena, "wgmma.mma_async.sync.aligned.m%dn%dk%d.%s.%s.%s", atom->m, p->n, atom->k,
                      ptx_type(atom->sum), ptx_type(p->a->type.elem), ptx_type(p->b->type.elem));
@@ -181,12 +204,12 @@ static void emit_wgmma(Gen *g, Product *p) {
         for (int i = 0; i < p->pieces.count; i++) {
             Coords at = p->pieces.at[i];
             int first = sums.count + inputs.count;
-            if (a_shared) PUSH(g->arena, inputs, descriptor(g, &a, at.at[0], k));
+            if (a_shared) PUSH(g->arena, inputs, matrix_descriptor(g, &a, at.at[0], k));
             else vals_append(g, &inputs, fragment_words(g, p->a, &p->fragments[FRAGMENT_A], at.at[0], k));
             const char *a_text = a_shared ? arena_printf(g->arena, "$%d", first) : ptx_list(g, first, 4);
             text_printf(&text, "\t%s %s, %s, $%d, %d%s;\n", opcode, ptx_list(g, i * words, words), a_text,
                         sums.count + inputs.count, k || p->sum, text_string(&options));
-            PUSH(g->arena, inputs, descriptor(g, &b, at.at[1], k));
+            PUSH(g->arena, inputs, matrix_descriptor(g, &b, at.at[1], k));
         }
     text_printf(&text, "\twgmma.commit_group.sync.aligned;");
     ptx_update(g, NULL, sums, inputs, text.at);
@@ -252,6 +275,7 @@ void emit_mma(Gen *g, const Op *op) {
     case FAMILY_FMA: emit_fma(g, &p); break;
     case FAMILY_SYNC: emit_sync(g, &p); break;
     case FAMILY_WGMMA: emit_wgmma(g, &p); break;
+    case FAMILY_UMMA: arena_bug(g->arena, "a tcgen05 atom needs `tensor_mma`");
     }
 }
 

@@ -95,9 +95,9 @@ static void arrive_here(Gen *g, Val when, Val barrier) {
     arrive(g, when, "mbarrier.arrive.shared::cta.b64 _,", barrier);
 }
 
-static void arrive_at_peer(Gen *g, Val when, const Ring *ring, Val stage, Val rank) {
+static void arrive_at_peer(Gen *g, Val when, Val here, Val rank) {
     Val peer = ptx_pure(g, "mapa.shared::cluster.u32 $0, $1, $2;", g->i32, VALS(g->shared_base, rank));
-    Val barrier = int_add(g, peer, int_sub(g, barrier_address(g, ring, SIDE_EMPTY, stage), g->shared_base));
+    Val barrier = int_add(g, peer, int_sub(g, here, g->shared_base));
     arrive(g, when, "mbarrier.arrive.shared::cluster.b64 _,", barrier);
 }
 
@@ -107,10 +107,20 @@ static void release(Gen *g, const Op *op, Val stage) {
     Val when = op->operands.count > 1 ? tile_at(g, op->operands.at[1], 0).value : NULL;
     team_sync(g, true);
     if (!g->role.single) when = ll_both(g, when, int_below(g, g->lane, peers));
-    if (peers == 1) arrive_here(g, when, barrier_address(g, ring, SIDE_EMPTY, stage));
-    else if (!g->role.single) arrive_at_peer(g, when, ring, stage, int_mod(g, g->lane, const_i32(g, peers)));
+    Val barrier = barrier_address(g, ring, SIDE_EMPTY, stage);
+    if (peers == 1) arrive_here(g, when, barrier);
+    else if (!g->role.single) arrive_at_peer(g, when, barrier, int_mod(g, g->lane, const_i32(g, peers)));
     else
-        for (int rank = 0; rank < peers; rank++) arrive_at_peer(g, when, ring, stage, const_i32(g, rank));
+        for (int rank = 0; rank < peers; rank++) arrive_at_peer(g, when, barrier, const_i32(g, rank));
+}
+
+/* Each CTA arrives on the other's barrier. With two stages, neither can get a whole phase ahead. */
+static void meet(Gen *g, const Op *op) {
+    const Ring *ring = op->attrs.ring;
+    Val barrier = ring_full_barrier(g, ring, position_get(g, ring, SIDE_FULL).stage);
+    team_sync(g, false);
+    arrive_at_peer(g, team_leader(g, false), barrier, int_xor(g, cta_rank(g), const_i32(g, 1)));
+    take_stage(g, op, SIDE_FULL);
 }
 
 static void expect(Gen *g, Val barrier, int bytes) {
@@ -136,6 +146,9 @@ void emit_ring(Gen *g, const Op *op) {
         arrive(g, NULL, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", ring_full_barrier(g, ring, operand));
         break;
     case OP_RELEASE: release(g, op, operand); break;
+    case OP_COMMIT_PRODUCTS: tensor_commit(g, ring_full_barrier(g, ring, operand), 0); break;
+    case OP_RELEASE_PRODUCTS: tensor_commit(g, barrier_address(g, ring, SIDE_EMPTY, operand), ring->peers); break;
+    case OP_MEET: meet(g, op); break;
     case OP_SKIP:
         skip(g, ring, SIDE_FULL, operand);
         skip(g, ring, SIDE_EMPTY, operand);
@@ -182,5 +195,6 @@ void emit_setup(Gen *g, const Op *op) {
     if (kernel->cluster > 1)
         ptx_run(g, NULL, NO_VALS, "barrier.cluster.arrive%s.aligned;\n\tbarrier.cluster.wait.aligned;",
                 follows_writes(op) ? "" : ".relaxed");
-    else team_sync(g, false);
+    else if (!kernel->tensor_columns) team_sync(g, false);
+    if (kernel->tensor_columns) tensor_allocate(g);
 }

@@ -91,14 +91,19 @@ const Op *emit_roles(Gen *g, const Op *first) {
     return last;
 }
 
+static Val cta_number(Gen *g) {
+    return int_assume(g, special_register(g, "llvm.nvvm.read.ptx.sreg.ctaid.x"), INT32_MAX);
+}
+
+Val cta_rank(Gen *g) { return int_mod(g, cta_number(g), const_i32(g, MAX(1, g->kernel->cluster))); }
+
 void emit_place(Gen *g, const Op *op) {
     int cluster = MAX(1, g->kernel->cluster);
     Val value = op->kind == OP_TEAM ? g->role.team : g->role.warp, size = const_i32(g, cluster);
     if (op->kind == OP_CLUSTERS) {
         value = int_div(g, int_assume(g, special_register(g, "llvm.nvvm.read.ptx.sreg.nctaid.x"), INT32_MAX), size);
     } else if (op->kind == OP_CLUSTER_ID || op->kind == OP_RANK) {
-        Val cta = int_assume(g, special_register(g, "llvm.nvvm.read.ptx.sreg.ctaid.x"), INT32_MAX);
-        value = (op->kind == OP_RANK ? int_mod : int_div)(g, cta, size);
+        value = op->kind == OP_RANK ? cta_rank(g) : int_div(g, cta_number(g), size);
     }
     tile_define(g, op_result(op))->value = value;
 }

@@ -8,6 +8,7 @@ typedef enum {
     FAMILY_FMA,   /* one thread's multiply-add; both operands in shared memory, the sum in any layout */
     FAMILY_SYNC,  /* mma.sync: one warp, operands in registers */
     FAMILY_WGMMA, /* four warps, asynchronous; B in shared memory, A there or in registers */
+    FAMILY_UMMA,  /* tcgen05: one thread, asynchronous; operands in shared memory, sum and scales in tensor memory */
 } Family;
 
 typedef enum { FRAGMENT_A, FRAGMENT_B, FRAGMENT_C } Fragment;
@@ -21,13 +22,27 @@ typedef struct {
     Elem sum;
     double rate;
     int exact_terms;
+    const char *kind; /* PTX's `kind::`, or NULL */
+    int scale_run;    /* terms that share a block scale; 0 if it takes none */
+    Elem scale;
 } Atom;
+
+enum {
+    PRODUCT_SCALES = 3,     /* a block-scaled product's operand that holds the scales of A; B's follow */
+    SCALE_WORD = 4,         /* scales to a register, or to a cell of tensor memory */
+    SCALE_BLOCK_WIDTH = 16, /* 128 rows by 4 scales lie in 32 rows of this many */
+    UMMA_COLUMNS = 256,
+};
 
 extern const Atom atoms[];
 extern const int atom_count;
 const Atom *atom_find(const char *name); /* NULL if unknown */
 static inline bool atom_takes(const Atom *atom, Elem elem) { return atom->operands >> elem & 1; }
-static inline int atom_warps(const Atom *atom) { return atom->family == FAMILY_WGMMA ? 4 : 1; }
+/* Whether it reads shared memory by descriptor, through the asynchronous proxy. */
+static inline bool atom_is_described(const Atom *atom) {
+    return atom->family == FAMILY_WGMMA || atom->family == FAMILY_UMMA;
+}
+static inline int atom_warps(const Atom *atom) { return atom_is_described(atom) ? 4 : 1; }
 int atom_operand_bits(const Atom *atom);
 /* One instruction's share of a matrix, with registers in the instruction's order. `n` is the instruction's N. */
 Layout atom_fragment(const Atom *atom, Fragment fragment, int n);

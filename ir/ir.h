@@ -107,6 +107,7 @@ typedef enum { HINT_NONE, HINT_EVICT_FIRST, HINT_EVICT_LAST } CacheHint;
     X(int, registers, INT)                                                                                             \
     X(bool, single, FLAG)                                                                                              \
     X(bool, per_warp, FLAG)                                                                                            \
+    X(bool, clipped, FLAG)                                                                                             \
     X(bool, natural, FLAG)                                                                                             \
     X(bool, fast, FLAG)
 
@@ -184,6 +185,8 @@ typedef struct {
     const Expr *items;
     bool persistent;
     bool dependent; /* it may start before the launch ahead of it has finished */
+    bool paired;    /* ranks 2i and 2i + 1 run each tcgen05 product together, with half of B in each */
+    int tensor_columns, tensor_slot_bytes; /* of tensor memory; where in shared memory its address is kept */
     VEC(Buffer *) buffers;
     VEC(Ring *) rings;
     VEC(TensorMap *) maps;

@@ -13,7 +13,7 @@
 
 #include "ir/elem.h"
 
-enum { MAX_RANK = 8, MAX_MODES = 32, WARP_LANES = 32, NO_AXIS = -1 };
+enum { MAX_RANK = 8, MAX_MODES = 32, WARP_LANES = 32, NO_AXIS = -1, TENSOR_LANES = 128, TENSOR_COLUMNS = 512 };
 
 typedef enum { UNIT_REGISTER, UNIT_LANE, UNIT_WARP } Unit;
 
@@ -53,11 +53,15 @@ Layout layout_map_axes(const Layout *layout, const int *to);
  *     element = column / panel_elems * rows * panel_elems + row * panel_elems + column % panel_elems
  *
  * where `row` counts over all the other axes. With a swizzle, a panel is swizzle_bytes wide and the byte address `a`
- * becomes a ^ ((a >> 7 & swizzle_bytes / 16 - 1) << 4), as for TMA and WGMMA. */
+ * becomes a ^ ((a >> 7 & swizzle_bytes / 16 - 1) << 4), as for TMA and WGMMA.
+ *
+ * In tensor memory, bytes count along one lane, four to a column. A sum has row r in lane r % 128, and each further 128
+ * rows in the next columns; with only 64 rows, each quarter of the lanes has 16. Scales take 4 columns for 32 rows. */
 typedef struct {
     const char *name;
     Elem elem;
     bool unpacked; /* a 4-bit element takes a whole byte */
+    bool tensor;   /* it is in tensor memory instead */
     int rank, shape[MAX_RANK];
     int panel_elems;   /* divides the last length */
     int swizzle_bytes; /* 0, 32, 64 or 128 */
@@ -65,4 +69,8 @@ typedef struct {
     int offset_bytes; /* from the start of dynamic shared memory, which is aligned to 1024 */
 } Buffer;
 
+static inline int buffer_columns(const Buffer *buffer) {
+    if (elem_bits(buffer->elem) == 8) return buffer->shape[0] / 8;
+    return (int)ceil_div(buffer->shape[0], TENSOR_LANES) * buffer->shape[1];
+}
 static inline int buffer_elem_bits(const Buffer *buffer) { return buffer->unpacked ? 8 : elem_bits(buffer->elem); }

@@ -10,6 +10,7 @@ ir_sources = files(
   'syntax.c',
   'target.c',
   'verify.c',
+  'verify_tensor.c',
   'verify_tir.c',
   'verify_types.c',
 )

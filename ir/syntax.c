@@ -22,19 +22,23 @@ const Field param_fields[] = {
 };
 const Field loop_fields[] = {FIELD(Loop, tiled, FLAG), FIELD(Loop, fixed_size, INT), {0}};
 const Field kernel_fields[] = {
-    FIELD(Kernel, warps, INT),       FIELD(Kernel, cluster, INT),
-    FIELD(Kernel, ctas_per_sm, INT), FIELD(Kernel, shared_bytes, INT),
-    FIELD(Kernel, items, EXPR),      FIELD(Kernel, persistent, FLAG),
-    FIELD(Kernel, dependent, FLAG),  {0},
+    FIELD(Kernel, warps, INT),
+    FIELD(Kernel, cluster, INT),
+    FIELD(Kernel, ctas_per_sm, INT),
+    FIELD(Kernel, shared_bytes, INT),
+    FIELD(Kernel, items, EXPR),
+    FIELD(Kernel, persistent, FLAG),
+    FIELD(Kernel, dependent, FLAG),
+    FIELD(Kernel, paired, FLAG),
+    FIELD(Kernel, tensor_columns, INT),
+    FIELD(Kernel, tensor_slot_bytes, INT),
+    {0},
 };
 const Field buffer_fields[] = {
-    FIELD(Buffer, unpacked, FLAG),
-    FIELD(Buffer, panel_elems, INT),
-    FIELD(Buffer, swizzle_bytes, INT),
-    FIELD(Buffer, stages, INT),
-    FIELD(Buffer, stage_bytes, INT),
-    FIELD(Buffer, offset_bytes, INT),
-    {0},
+    FIELD(Buffer, unpacked, FLAG),    FIELD(Buffer, tensor, FLAG),
+    FIELD(Buffer, panel_elems, INT),  FIELD(Buffer, swizzle_bytes, INT),
+    FIELD(Buffer, stages, INT),       FIELD(Buffer, stage_bytes, INT),
+    FIELD(Buffer, offset_bytes, INT), {0},
 };
 const Field ring_fields[] = {
     FIELD(Ring, stages, INT), FIELD(Ring, full_count, INT),   FIELD(Ring, empty_count, INT),

@@ -41,5 +41,11 @@ bool verify_types(Verifier *v, const Op *op);
 bool verify_tir_kernel(Verifier *v, const Kernel *kernel);
 bool verify_tir_op(Verifier *v, const Op *op); /* and notes in v->crew what the op changes for those after or in it */
 
+/* verify_tensor.c */
+bool verify_tensor_kernel(Verifier *v, const Kernel *kernel);
+bool verify_tensor_buffer(Verifier *v, const Buffer *buffer);
+bool verify_tensor_op(Verifier *v, const Op *op);
+bool op_takes_tensor_window(const Op *op, int index);
+
 /* module_verify, with the rule and the op that breaks it (or NULL) apart. */
 const char *verify_rules(Arena *arena, const Module *module, bool finished, const Op **culprit);

@@ -32,6 +32,7 @@ static bool check_extent(Verifier *v, const char *name, int offset_bytes, int64_
 }
 
 static bool check_buffer(Verifier *v, const Buffer *buffer) {
+    if (buffer->tensor) return verify_tensor_buffer(v, buffer);
     int bits = buffer_elem_bits(buffer), align_bytes = buffer->swizzle_bytes ? 128 : MAX(bits / 8, 1);
     int64_t elements = 1;
     for (int i = 0; i < buffer->rank; i++)
@@ -101,6 +102,7 @@ bool verify_tir_kernel(Verifier *v, const Kernel *kernel) {
          target->shared_bytes);
     NEED(kernel->rings.count <= MAX_RINGS, "a kernel has at most %d rings", MAX_RINGS);
     if (!check_capability(v, (kernel->cluster > 1 ? CAP_CLUSTER : 0) | (kernel->dependent ? CAP_TMA : 0))) return false;
+    if (!verify_tensor_kernel(v, kernel)) return false;
     v->crew = (Crew){0, kernel->warps, kernel->warps};
     v->declared = (Map){0};
     EACH (ring, kernel->rings) declare(v, *ring);
@@ -155,6 +157,9 @@ static bool takes_window(const Op *op, int index) {
     case OP_MMA: return index < 2;
     case OP_PEER_SEND:
     case OP_PEER_SUM: return index == op->operands.count - 1;
+    case OP_TENSOR_MMA:
+    case OP_TENSOR_COPY:
+    case OP_TENSOR_LOAD: return true;
     default: return false;
     }
 }
@@ -165,6 +170,8 @@ static bool check_values(Verifier *v, const Op *op) {
         const Type *type = operand_type(op, i);
         const Op *product = value_op(op->operands.at[i], OP_MMA);
         NEED(!type->shared || takes_window(op, i), "operand %d cannot be a window", i);
+        NEED(!type->shared || op->operands.at[i]->op->attrs.buffer->tensor == op_takes_tensor_window(op, i),
+             "operand %d is in the wrong memory", i);
         NEED(!product || product->attrs.atom->family != FAMILY_WGMMA || takes_pending, "operand %d needs an await", i);
         if (type_in_registers(type) && !check_layout(v, type->layout, type)) return false;
     }
@@ -299,6 +306,13 @@ static bool check_mma(Verifier *v, const Op *op) {
     int n = op->attrs.n || atom->n_min < atom->n_max ? op->attrs.n : atom->n_min;
     NEED(atom_takes(atom, a->elem) && atom_takes(atom, b->elem) && d->elem == atom->sum,
          "its types are not the atom's");
+    NEED(atom->family != FAMILY_UMMA, "a tcgen05 atom needs `tensor_mma`");
+    for (int side = 0; atom->scale_run && side < 2; side++) {
+        const Type *scales = operand_type(op, PRODUCT_SCALES + side);
+        NEED(scales->elem == atom->scale && scales->rank == 2 && scales->lens[0].size == d->lens[side].size &&
+                 scales->lens[1].size == a->lens[1].size / atom->scale_run,
+             "the scales of %c are not the atom's", "AB"[side]);
+    }
     NEED(n >= atom->n_min && n <= atom->n_max && n % atom->n_step == 0, "the atom has no width %d", n);
     NEED(b->shared == (atom->family != FAMILY_SYNC) && (a->shared == b->shared || atom->family == FAMILY_WGMMA),
          "its operands are not where the atom takes them");
@@ -360,6 +374,9 @@ static bool check_particulars(Verifier *v, const Op *op) {
     case OP_FENCE:
     case OP_STORE_COMMIT:
     case OP_STORE_WAIT: return check_capability(v, CAP_TMA);
+    case OP_COMMIT_PRODUCTS:
+    case OP_RELEASE_PRODUCTS: return check_capability(v, CAP_UMMA);
+    case OP_MEET: NEED(v->kernel->paired && op->attrs.ring->stages > 1, "it needs a pair, and two stages"); return true;
     case OP_AWAIT: return check_capability(v, CAP_WGMMA);
     default: return true;
     }

@@ -173,10 +173,16 @@ static bool check_shape_op(Verifier *v, const Op *op) {
 
 static bool check_product(Verifier *v, const Op *op) {
     bool may_scale = op->kind == OP_MATMUL && !v->hir;
-    NEED(op->operands.count >= 2 && op->operands.count <= 3 + may_scale, "it takes two matrices and an optional sum");
+    const Atom *atom = op->attrs.atom;
+    if (atom && atom->scale_run)
+        NEED(op->operands.count == PRODUCT_SCALES + 2, "it takes two matrices, a sum and two scales");
+    else
+        NEED(op->operands.count >= 2 && op->operands.count <= 3 + may_scale,
+             "it takes two matrices and an optional sum");
     const Type *a = operand_type(op, 0), *b = operand_type(op, 1), *d = result_type(op);
+    bool halved = atom && atom->family == FAMILY_UMMA && v->kernel->paired && 2 * b->lens[1].size == d->lens[1].size;
     NEED(a->rank == 2 && b->rank == 2 && d->rank == 2 && len_equal(a->lens[1], b->lens[0]) &&
-             len_equal(a->lens[0], d->lens[0]) && len_equal(b->lens[1], d->lens[1]),
+             len_equal(a->lens[0], d->lens[0]) && (halved || len_equal(b->lens[1], d->lens[1])),
          "its shapes are [M, K], [K, N] and [M, N]");
     NEED(op->operands.count == 2 || alike(v, operand_type(op, 2), d), "the sum has the result's type");
     NEED(d->elem == ELEM_F32 || d->elem == ELEM_F64 || d->elem == ELEM_I32 || d->elem == ELEM_F16,
@@ -352,6 +358,13 @@ static Form form_of(const Op *op) {
         [OP_RELEASE] = {check_ring_op, 0},
         [OP_SKIP] = {check_ring_op, 0},
         [OP_DRAIN] = {check_ring_op, 0},
+        [OP_COMMIT_PRODUCTS] = {check_ring_op, 0},
+        [OP_RELEASE_PRODUCTS] = {check_ring_op, 0},
+        [OP_MEET] = {check_ring_op, 0},
+        [OP_TENSOR_MMA] = {verify_tensor_op, 0},
+        [OP_TENSOR_COPY] = {verify_tensor_op, 0},
+        [OP_TENSOR_LOAD] = {verify_tensor_op, 1},
+        [OP_TEARDOWN] = {verify_tensor_op, 0},
         [OP_TMA_LOAD] = {check_tma, 0},
         [OP_TMA_STORE] = {check_tma, 0},
         [OP_TMA_PREFETCH] = {check_prefetch, 0},

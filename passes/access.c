@@ -5,7 +5,7 @@ enum { MAX_ACCESS_BITS = 128, TMA_ALIGN_BITS = 128, RESAMPLE_FUEL = 64 };
 
 int access_width(Lowering *l, const Op *op, const Type *shape, Value *mask, int *axis) {
     const Param *param = op->attrs.param;
-    int unit = param->interleaved ? NO_AXIS : param->facts.unit_axis;
+    int unit = param->interleaved && !op->attrs.clipped ? NO_AXIS : param->facts.unit_axis;
     *axis = MAX(shape->rank - 1, 0);
     if (unit == NO_AXIS || !shape->rank) return 1;
     Value *index = op->operands.at[unit];
@@ -17,7 +17,8 @@ int access_width(Lowering *l, const Op *op, const Type *shape, Value *mask, int 
     AxisFacts facts = axis_facts(l, index, *axis);
     int64_t width = MAX(1, MIN(MAX_ACCESS_BITS, param->facts.align_bytes * 8) / elem_bits(param->elem));
     width = gcd(gcd(width, shape->lens[*axis].size), gcd(facts.contiguous, facts.multiple));
-    width = gcd(width, multiple_of(l, make_expr(l, param->shape[unit])));
+    if (param->interleaved) width = gcd(width, SCALE_WORD);
+    if (!op->attrs.clipped) width = gcd(width, multiple_of(l, make_expr(l, param->shape[unit])));
     for (int i = 0; i < param->rank; i++)
         if (i != unit) width = gcd(width, axis_facts(l, op->operands.at[i], *axis).constant);
     return (int)(mask ? gcd(width, axis_facts(l, mask, *axis).constant) : width);

@@ -38,9 +38,27 @@ static void append(Search *s, Estimate e) {
     PUSH(s->arena, s->best, {schedule_copy(s->arena, hir_of(s), &s->draft), e});
 }
 
+/* Whether the two CTAs along the first clustered clause would share the B of every product, and fill the lanes of
+ * tensor memory. */
+static bool suits_pairs(const Search *s) {
+    const Schedule *draft = &s->draft;
+    int clause = 0, count = MIN(hir_of(s)->loops.count, 64);
+    while (clause < count && draft->loops[clause].cluster == 1) clause++;
+    EACH (product, s->profile->products) {
+        int rows = len_at(draft->swap ? product->n : product->m, draft),
+            columns = len_at(draft->swap ? product->m : product->n, draft);
+        if (product->family != FAMILY_UMMA || product->computed[!draft->swap] || clause == count ||
+            product->varies[!draft->swap] >> clause & 1 || rows % TENSOR_LANES || columns % 32 ||
+            columns > UMMA_COLUMNS)
+            return false;
+    }
+    return draft->mma == MMA_WGMMA;
+}
+
 static void consider(Search *s) {
     if (s->any_pinned) schedule_overlay(hir_of(s), &s->draft, s->values, s->pinned);
     Estimate e = estimate(s->profile, &s->draft);
+    if (s->values->pair && !suits_pairs(s)) e.microseconds *= 100;
     if (s->best.count == KEPT && e.microseconds >= s->best.at[KEPT - 1].estimate.microseconds) return;
     EACH (other, s->best)
         if (other->estimate.microseconds == e.microseconds) return;
@@ -120,7 +138,7 @@ static bool set_part(Search *s, Part part, int size, int smaller) {
     for (int i = 0; i < hir_of(s)->loops.count; i++) {
         if (s->parts[i] != part || !size_is_open(s, i)) continue;
         s->draft.loops[i].size = size;
-        useful |= smaller < MAX(s->profile->loops[i].extent, 64);
+        useful |= smaller < MAX(s->profile->loops[i].extent, MAX(64, s->profile->products.at[0].atom->m));
     }
     return useful;
 }
@@ -152,9 +170,11 @@ static void vary_clusters(Search *s) {
         if (!loop->parallel || s->parts[i] < PART_N || loop->shapes_later || loop->steers ||
             s->pinned->loops[i].cluster || s->values->split > 1)
             continue;
-        if (loop->extent <= draft->loops[i].size || alone.items < profile->sm_count / 2) continue;
+        if (!s->values->pair && (loop->extent <= draft->loops[i].size || alone.items < profile->sm_count / 2)) continue;
         draft->loops[i].cluster = 2;
+        draft->pair = suits_pairs(s);
         consider(s);
+        draft->pair = false;
         draft->loops[i].cluster = 1;
     }
     (void)sums;
@@ -190,7 +210,7 @@ static void search_products(Search *s) {
     s->draft.persistent = true;
     s->draft.staging = target_has(profile->request->target, CAP_TMA) ? 2 : 0;
     fill_tiles(s, 1024);
-    bool may_swap = first->family == FAMILY_WGMMA && !profile->reduces_rows;
+    bool may_swap = atom_is_described(first->atom) && !profile->reduces_rows;
     for (int m = 0; m < COUNT(sizes) && set_part(s, PART_M, sizes[m], m ? sizes[m - 1] : 0); m++)
         for (int n = 0; n < COUNT(sizes) && set_part(s, PART_N, sizes[n], n ? sizes[n - 1] : 0); n++) {
             int rows = len_at(first->m, &s->draft), columns = len_at(first->n, &s->draft);

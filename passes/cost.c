@@ -21,6 +21,7 @@ typedef struct {
     double loaded, stored;                /* bytes per item, between L2 and the SM */
     double steps;                         /* of the innermost loop with a product */
     double registers, stage_bytes, other_bytes;
+    double sum_columns, scale_columns; /* of tensor memory */
 } Tally;
 
 static double loop_trips(const Tally *t, int index) {
@@ -49,8 +50,40 @@ static double carried_words(const Tally *t, int index) {
     return words;
 }
 
+/* No card has measured this one: it counts instructions at their nominal rate, and bytes. False if the tile would not
+ * get the atom. */
+static bool tally_tensor_product(Tally *t, const ProductProfile *product) {
+    const Schedule *s = t->schedule;
+    const Atom *atom = product->atom;
+    double m = len_at(s->swap ? product->n : product->m, s), k = len_at(product->k, s);
+    double n = ceil(len_at(s->swap ? product->m : product->n, s) / 16.0) * 16, blocks = ceil(m / TENSOR_LANES);
+    if (atom->family != FAMILY_UMMA || s->mma != MMA_WGMMA || s->warps % 4 || m <= atom->m / 2.0) return false;
+    double times = times_per_item(t, product->loop), bytes = k * product->bits / 8;
+    double rows = m <= atom->m && !s->pair ? atom->m : blocks * TENSOR_LANES, sum = rows * n;
+    double flops = t->profile->request->target->f16_flops_per_clock * product->rate;
+    double cycles = MAX(2 * blocks * TENSOR_LANES * n * k / flops,
+                        (rows + blocks * n / (s->pair + 1)) * bytes / costs.shared_bytes);
+    for (int side = 0; side < 2; side++) {
+        if (!product->computed[side ^ s->swap] && (side || rows == m)) continue;
+        cycles +=
+            (side ? n : rows) * k / 32 + 2 * costs.stage_turn; /* the consumers write it, and wait for the product */
+        t->other_bytes += (side ? n : rows) * bytes;
+    }
+    bool read_back = product->promoted || t->profile->reduces_rows;
+    if (read_back) t->alu_inside += times * (sum / ALU_LANES + costs.promotion);
+    t->tensor += times * cycles;
+    t->steps = MAX(t->steps, times);
+    t->sum_columns += blocks * n;
+    if (atom->scale_run) t->scale_columns = (blocks + ceil(n / TENSOR_LANES)) * k / atom->scale_run;
+    double words = carried_words(t, product->loop);
+    t->registers = MAX(t->registers, (read_back ? words + sum * (product->chained ? 1 : 1.1) : MAX(words, sum)) /
+                                         (s->warps * WARP_LANES));
+    return true;
+}
+
 static void tally_product(Tally *t, const ProductProfile *product) {
     const Schedule *s = t->schedule;
+    if (tally_tensor_product(t, product)) return;
     double m = len_at(s->swap ? product->n : product->m, s), n = len_at(s->swap ? product->m : product->n, s),
            k = len_at(product->k, s);
     double threads = s->warps * WARP_LANES, times = times_per_item(t, product->loop), reads;
@@ -71,6 +104,7 @@ static void tally_product(Tally *t, const ProductProfile *product) {
         n = MAX(n, 8.0 * s->warps * 16 / m);
         reads = s->warps * (warp_rows + m * n / s->warps / warp_rows) * (product->family == FAMILY_FMA ? 8 : 1);
         if (product->family == FAMILY_WGMMA) flops *= 0.6;
+        if (product->family == FAMILY_UMMA) flops /= product->atom->scale_run ? 4 * product->rate : 4;
         if (t->profile->reduces_rows && m < 16 * s->warps) flops /= 2;
         fragments = reads * 12 + (product->chained ? m * k * product->bits / 32 : 0);
         t->other_bytes += s->mainloop == MAINLOOP_PLAIN ? (m + n) * k * product->bits / 8 : 0;
@@ -106,6 +140,7 @@ static void tally_access(Tally *t, const AccessProfile *access) {
     for (int i = 0; i < MIN(profile->hir->loops.count, 64) && profile->loops[i].parallel; i++)
         if (!(access->varies >> i & 1)) sharers = MAX(sharers, t->schedule->loops[i].cluster);
     t->loaded += bytes * times_per_item(t, loop) / sharers;
+    if (t->schedule->pair && sharers > 1) bytes /= 2;
     if (access->operand) *(in_sequential_loop(t, loop) ? &t->stage_bytes : &t->other_bytes) += bytes;
 }
 
@@ -170,12 +205,13 @@ Estimate estimate(const Profile *profile, const Schedule *s) {
                       : pow(pow(compute, 6) + pow(t.loaded / path, 6), 1.0 / 6);
     double after = t.alu_after + t.stored / costs.store_bytes_per_sm / (s->staging ? 2 : 1) +
                    (s->split > 1 ? costs.split_exchange + t.registers * s->warps * 4 : 0);
-    double item = teams * s->occupancy > 1 ? MAX(main, after) + MIN(main, after) / 4 : main + after;
+    bool two_sums = t.sum_columns && s->accumulators != 1 && 2 * t.sum_columns + t.scale_columns <= TENSOR_COLUMNS;
+    double item = teams * s->occupancy > 1 || two_sums ? MAX(main, after) + MIN(main, after) / 4 : main + after;
     if (t.stage_bytes && e.stages < 3 && s->mainloop != MAINLOOP_PLAIN) item *= e.stages == 2 ? 1.15 : 2;
     double working = rounds * item + (main + after - item), memory = memory_cycles(profile);
     double cycles = costs.launch + costs.first_load + pow(pow(working, 6) + pow(memory, 6), 1.0 / 6);
     if (e.registers > e.register_limit) cycles *= 4.0 * e.registers / e.register_limit;
-    if (e.stages < 1) cycles *= 100;
+    if (e.stages < 1 || t.sum_columns + t.scale_columns > TENSOR_COLUMNS) cycles *= 100;
     e.microseconds = cycles / target->clock_ghz / 1000;
     return e;
 }

@@ -11,6 +11,7 @@ typedef struct {
     size_t offset;
     int least, most;
     const char *words[5]; /* in the order of their values, if it takes words */
+    bool tensor;          /* it applies only where tensor memory is used */
 } Knob;
 
 #define FLAG 0, 1, {"false", "true"}
@@ -32,6 +33,8 @@ static const Knob knobs[] = {
     {"dependent", ON_KERNEL, offsetof(Schedule, dependent), FLAG},
     {"occupancy", ON_KERNEL, offsetof(Schedule, occupancy), 1, 16},
     {"staging", ON_KERNEL, offsetof(Schedule, staging), 0, 8},
+    {"pair", ON_KERNEL, offsetof(Schedule, pair), FLAG, .tensor = true},
+    {"accumulators", ON_KERNEL, offsetof(Schedule, accumulators), 1, 4, .tensor = true},
     {"copy", ON_TENSOR, offsetof(ParamPlan, copy), 0, 3, {"tma", "async", "registers", "direct"}},
     {"cache", ON_TENSOR, offsetof(ParamPlan, cache), 0, 2, {"normal", "evict_first", "evict_last"}},
     {"pack", ON_TENSOR, offsetof(ParamPlan, pack), FLAG},
@@ -169,7 +172,7 @@ Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule) {
         for (int site = 0; site < site_count(hir, knob); site++) {
             const char *name = site_name(hir, knob, site, clauses);
             int value = name ? *field(schedule, knob, site) : 0;
-            if (!name || (knob->scope != ON_KERNEL && !value) ||
+            if (!name || (knob->scope != ON_KERNEL && !value) || (knob->tensor && !schedule->accumulators) ||
                 (knob->scope == ON_TILES && hir->loops.at[site]->fixed_size))
                 continue;
             Pin pin = {

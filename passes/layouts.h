@@ -59,6 +59,11 @@ Buffer *team_scratch(Inference *s, const Op *op, const Layout *layout); /* for a
 const Layout *product_layout(const Inference *s, const Op *matmul);
 Value *lower_product(Inference *s, const Op *matmul);
 
+/* fragments.c */
+const Layout *tensor_sum_layout(const Inference *s, const Op *matmul);
+/* One side's block scales for `depth` terms from `start` on, as the atom takes them. */
+Value *product_scales(Inference *s, const Op *matmul, int side, int start, int depth);
+
 /* store.c */
 const Layout *access_layout(Inference *s, const Op *op, const Type *shape, Value *mask);
 bool access_suits(Inference *s, const Op *op, const Type *shape, const Layout *layout);

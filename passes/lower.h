@@ -206,7 +206,12 @@ bool infer_layouts(Lowering *l);
 bool plan_shared(Lowering *l);
 bool sink(Lowering *l);
 bool place_waits(Lowering *l);
+bool use_tensor_memory(Lowering *l);
 bool narrow_integers(Lowering *l);
+
+/* tensor_memory.c */
+int count_tensor_products(const Block *block);
+int tensor_barrier_bytes(const Lowering *l); /* the most shared memory that use_tensor_memory will add */
 
 /* A cluster's ranks count through its clustered clauses, first clause fastest; `rank` with a loop is that digit. */
 int cluster_stride(const Lowering *l, const Loop *loop);

@@ -56,6 +56,7 @@ const Layout *product_layout(const Inference *s, const Op *matmul) {
         return layout_blocked(s, type,
                               (Blocking){1, (int)gcd(type->lens[1].size, per_thread >= 16 ? 4 : 1), .max_lanes = 16});
     }
+    if (matmul->attrs.atom->family == FAMILY_UMMA) return tensor_sum_layout(s, matmul);
     Tiling tiling = choose_tiling(s, matmul);
     return tiling_layout(s->l, &tiling, FRAGMENT_C, 0);
 }
@@ -67,13 +68,20 @@ typedef struct {
     int start, depth; /* the part of the value's summed axis that is used */
     int extent;       /* how far the instructions read along the other axis */
     int width;        /* and how much of that one instruction covers */
+    const Op *matmul;
 } Operand;
 
 static Operand operand_of(const Op *matmul, int side, const Layout *layout, const Tiling *tiling) {
     Value *value = matmul->operands.at[side];
     int k = matmul->attrs.atom->k;
     Operand operand = {
-        value, side, 0, value->type.lens[!side].size, layout_extent(layout, side), side ? tiling->n : tiling->atom->m};
+        value, side, 0, value->type.lens[!side].size, layout_extent(layout, side), side ? tiling->n : tiling->atom->m,
+        matmul};
+    if (tiling->atom->family == FAMILY_UMMA) {
+        /* A pair's B is exactly half as wide as the sum. */
+        if (value->type.lens[side].size < op_result(matmul)->type.lens[side].size) operand.extent /= 2;
+        operand.width = operand.extent;
+    }
     const Op *strip = value_op(value, OP_SLICE);
     if (strip && strip->operands.at[0]->type.lens[side].size == value->type.lens[side].size && operand.depth % k == 0 &&
         strip->attrs.axes.at[!side] % k == 0 && strip->operands.at[0]->type.lens[!side].size % k == 0) {
@@ -88,16 +96,16 @@ static const char *why_not_in_place(Lowering *l, const Atom *atom, const Operand
     const Buffer *buffer = window->op->attrs.buffer;
     if (atom->family == FAMILY_FMA) return NULL;
     bool k_major = window->op->attrs.axes.at[!operand->side] == 1;
-    if (!k_major && atom_operand_bits(atom) != 16)
+    if (!k_major && atom_operand_bits(atom) != 16 && (atom->family != FAMILY_UMMA || atom_operand_bits(atom) != 8))
         return arena_printf(l->arena, "%c is %c-major, and %s needs K-major. Store it as (%c, K)", "AB"[operand->side],
                             "MN"[operand->side], atom->name, "MN"[operand->side]);
     int64_t k_start = 0, other_start = 0;
     value_is_int(window->op->operands.at[1 + k_major], &k_start);
     value_is_int(window->op->operands.at[1 + !k_major], &other_start);
     int grain = k_major ? 8 : buffer->panel_elems;
-    bool fills = buffer->swizzle_bytes && operand->depth % atom->k == 0 && k_start % atom->k == 0 &&
-                 other_start % grain == 0 && operand->extent == window->type.lens[operand->side].size &&
-                 operand->width % grain == 0;
+    bool fills = buffer->swizzle_bytes && !buffer->unpacked && operand->depth % atom->k == 0 &&
+                 k_start % atom->k == 0 && other_start % grain == 0 &&
+                 operand->extent == window->type.lens[operand->side].size && operand->width % grain == 0;
     return fills ? NULL : "its tile is not a whole number of instructions";
 }
 
@@ -108,20 +116,26 @@ static Value *shape_window(Lowering *l, Buffer *buffer, int side, bool k_major, 
     return make_window(l, buffer, make_own_stage(l), shape, side == k_major ? (Axes){2, {1, 0}} : axes_identity(2));
 }
 
+/* A thread must write both halves of a byte. */
+static Value *for_writing(Inference *s, Value *value, int k_axis) {
+    bool halves = elem_bits(value->type.elem) < 8;
+    return in_layout(s, value, halves ? layout_blocked(s, &value->type, (Blocking){k_axis, 8}) : home_layout(s, value));
+}
+
 /* Fills a buffer as far out of the loops around the product as the operand's definition allows. */
 static Value *own_window(Inference *s, const Op *matmul, const Operand *operand) {
     Lowering *l = s->l;
     const Atom *atom = matmul->attrs.atom;
     Value *value = operand->value, *known = table_get(&s->operand_windows, value);
     int side = operand->side, rows = value->type.lens[side].size, depth = value->type.lens[!side].size;
-    int padded = (int)round_up(depth, atom->k), extent = atom->family == FAMILY_WGMMA ? operand->extent : rows;
+    int padded = (int)round_up(depth, atom->k), extent = atom_is_described(atom) ? operand->extent : rows;
     bool k_major = atom->family != FAMILY_FMA;
     if (known && known->op->attrs.axes.at[!side] == k_major && known->type.lens[!side].size == padded &&
         known->op->attrs.buffer->shape[!k_major] >= extent && known->op->order == (int)atom->family)
         return known;
     Builder outer = l->b;
     place_before(l, op_within((Op *)matmul, value_block(value)));
-    Value *tile = in_layout(s, value, home_layout(s, value));
+    Value *tile = for_writing(s, value, !side);
     Buffer *buffer = buffer_add(l, "operand", value->type.elem, 2,
                                 k_major ? (int[]){extent, padded} : (int[]){padded, extent}, LIFE_BRIEF, NULL);
     if (k_major) buffer_swizzle(buffer);
@@ -129,9 +143,9 @@ static Value *own_window(Inference *s, const Op *matmul, const Operand *operand)
         Value *whole = shape_window(l, buffer, side, k_major, extent, padded);
         Value *zeros = make_splat(l, make_number(l, buffer->elem, 0), whole->type);
         make_op(l, OP_SYNC, NO_VALUES, (Attrs){0});
-        make_op(l, OP_SHARED_STORE, VALUES(whole, in_layout(s, zeros, home_layout(s, zeros))), (Attrs){0});
+        make_op(l, OP_SHARED_STORE, VALUES(whole, for_writing(s, zeros, !side)), (Attrs){0});
     }
-    publish(l, shape_window(l, buffer, side, k_major, rows, depth), tile, atom->family == FAMILY_WGMMA);
+    publish(l, shape_window(l, buffer, side, k_major, rows, depth), tile, atom_is_described(atom));
     Value *window = shape_window(l, buffer, side, k_major, rows, padded);
     window->op->order = atom->family;
     table_set(l, &s->operand_windows, value, window);
@@ -205,10 +219,18 @@ static Value *multiply(Inference *s, const Operand *operands, const Tiling *whol
         s->l->remedy = "use a narrower tile, fewer `warps` or a lower `occupancy`";
     }
     for (int start = 0; start < operands[0].depth; start += step) {
-        Value *in[3] = {[2] = sum};
-        for (int side = 0; side < 2; side++)
-            in[side] = operand_piece(s, &operands[side], whole, tiling, first[side], type.lens[side].size, start, step);
-        sum = build_value(&s->l->b, OP_MMA, type, (Values){in, sum ? 3 : 2}, &(Attrs){.atom = atom, .n = tiling->n});
+        Value *in[PRODUCT_SCALES + 2] = {[2] = sum};
+        for (int side = 0; side < 2; side++) {
+            int size = MIN(type.lens[side].size, operands[side].value->type.lens[side].size);
+            in[side] = operand_piece(s, &operands[side], whole, tiling, first[side], size, start, step);
+            if (atom->scale_run)
+                in[PRODUCT_SCALES + side] = product_scales(s, operands[side].matmul, side, start, step);
+        }
+        sum = build_value(&s->l->b, OP_MMA, type,
+                          (Values){in, atom->scale_run ? COUNT(in)
+                                       : sum           ? 3
+                                                       : 2},
+                          &(Attrs){.atom = atom, .n = tiling->n});
     }
     return sum;
 }
@@ -218,18 +240,18 @@ Value *lower_product(Inference *s, const Op *matmul) {
     const Atom *atom = matmul->attrs.atom;
     Type type = op_result(matmul)->type;
     type.layout = product_layout(s, matmul);
-    Tiling whole = atom->family == FAMILY_FMA ? (Tiling){atom, 1} : choose_tiling(s, matmul), tiling = whole;
+    bool uncut = atom->family == FAMILY_FMA || atom->family == FAMILY_UMMA; /* the backend finds its instructions */
+    Tiling whole = uncut ? (Tiling){atom, 1} : choose_tiling(s, matmul), tiling = whole;
     Operand operands[2];
     for (int side = 0; side < 2; side++) {
         operands[side] = operand_of(matmul, side, type.layout, &whole);
         place_operand(s, matmul, &operands[side]);
     }
     Value **in = matmul->operands.at, *sum = matmul->operands.count > 2 ? in_layout(s, in[2], type.layout) : NULL;
-    if (matmul->operands.count < 4) return multiply(s, operands, &whole, &whole, (int[]){0, 0}, type, sum);
+    if (matmul->operands.count != 4) return multiply(s, operands, &whole, &whole, (int[]){0, 0}, type, sum);
 
     Value *factor = in_layout(s, in[3], type.layout), *pieces[2];
-    int axis = atom->family == FAMILY_FMA ? NO_AXIS : halving_axis(&whole, operands, &type),
-        count = axis == NO_AXIS ? 1 : 2;
+    int axis = uncut ? NO_AXIS : halving_axis(&whole, operands, &type), count = axis == NO_AXIS ? 1 : 2;
     Type piece = type;
     if (count == 2) {
         *(tiling.repeats[axis] > 1 ? &tiling.repeats[axis] : &tiling.n) /= 2;

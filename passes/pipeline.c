@@ -22,7 +22,8 @@ static const Pass passes[] = {
     {"plan", plan_shared},
     {"waits", place_waits}, /* a stage can be released late only if the ring has another */
     {"turns", take_turns},
-    {"narrow", narrow_integers}, /* last, since the analyses of indices follow only i64 */
+    {"tensor_memory", use_tensor_memory}, /* until here a tcgen05 product passes for one that finishes at once */
+    {"narrow", narrow_integers},          /* last, since the analyses of indices follow only i64 */
 };
 
 const char *pass_name(int index) { return index < COUNT(passes) ? passes[index].name : NULL; }

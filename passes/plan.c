@@ -135,6 +135,7 @@ bool plan_shared(Lowering *l) {
     const Target *target = l->target;
     int reserved = target->shared_bytes < target->shared_bytes_per_sm ? RESERVED_PER_CTA : 0;
     int limit = MIN(target->shared_bytes, target->shared_bytes_per_sm / l->schedule->occupancy - reserved);
+    limit -= tensor_barrier_bytes(l);
     int64_t start = place_brief(l, &lives);
     if (!grow_stages(l, true, MIN(l->schedule->depth, MAX_STAGES), false, start, limit))
         return refuse_size(l, start, limit);

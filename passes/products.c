@@ -6,15 +6,7 @@
  * %acc, %sa
  *
  * where a fourth operand multiplies the strip's sum before it is added in f32. */
-#include "passes/lower.h"
-
-enum { LONG_RUN = 128 }; /* scales that change more often than this are cheaper to apply to the operand */
-
-typedef struct {
-    Value *values, *scale; /* scale may be NULL */
-    int axis;              /* the summed one */
-    int run;               /* of equal scales along it */
-} Operand;
+#include "passes/products.h"
 
 /* Significant bits, the exponent of the lowest bit, and that of the first power of two out of range. */
 typedef struct {
@@ -90,13 +82,22 @@ static bool atom_computes(const Atom *atom, const Operand *operands, Elem sum) {
 }
 
 static const char *why_not(Lowering *l, const Atom *atom, const Operand *operands) {
-    static const MmaLimit limits[] = {[FAMILY_WGMMA] = MMA_WGMMA, [FAMILY_SYNC] = MMA_SYNC, [FAMILY_FMA] = MMA_FMA};
+    static const MmaLimit limits[] = {
+        [FAMILY_UMMA] = MMA_WGMMA, [FAMILY_WGMMA] = MMA_WGMMA, [FAMILY_SYNC] = MMA_SYNC, [FAMILY_FMA] = MMA_FMA};
     int rows = operands[0].values->type.lens[0].size, depth = operands[0].values->type.lens[1].size;
     if ((int)limits[atom->family] < l->schedule->mma) return "the schedule's `mma` rules it out";
     if (l->schedule->warps % atom_warps(atom))
         return arena_printf(l->arena, "it takes warps in fours, and `warps` is %d", l->schedule->warps);
     if (atom_warps(atom) > 1 && rows <= atom->m / 2)
         return arena_printf(l->arena, "it computes %d rows, and the tile has %d", atom->m, rows);
+    int warps = l->schedule->warps;
+    if (atom->family == FAMILY_UMMA && (warps & (warps - 1) || warps > 16))
+        return arena_printf(l->arena, "4, 8 or 16 warps read its sum, and `warps` is %d", warps);
+    if (atom->family == FAMILY_UMMA && team_count(l) > 1)
+        return "its sums take turns in tensor memory, and not by `pingpong`";
+    if (atom->family == FAMILY_UMMA && l->schedule->turns)
+        return "one thread issues it, so there are no `turns` to take";
+    if (atom->scale_run) return why_not_scaled(l, atom, operands);
     for (int i = 0; i < 2; i++)
         if (operands[i].scale && operands[i].run < depth && operands[i].run % atom->k)
             return arena_printf(l->arena, "it sums %d terms at once, and a scale lasts for %d", atom->k,
@@ -108,9 +109,10 @@ static bool takes_unchanged(const Atom *atom, const Operand *operands) {
     return atom_takes(atom, operands[0].values->type.elem) && atom_takes(atom, operands[1].values->type.elem);
 }
 
-static const Atom *choose_atom(Lowering *l, Span span, const Operand *operands, Elem sum) {
+static const Atom *choose_atom(Lowering *l, Span span, const Operand *operands, Elem sum, bool scaling) {
     const Atom *best = NULL;
     for (const Atom *atom = atoms; atom < atoms + atom_count; atom++) {
+        if (!atom->scale_run == scaling || (scaling && !scales_suit(atom, operands))) continue;
         if (!atom_computes(atom, operands, sum)) continue;
         const char *why = target_has(l->target, atom->needs) ? why_not(l, atom, operands) : "";
         if (why && !*why && takes_unchanged(atom, operands))
@@ -189,15 +191,20 @@ static Value *legalize(Lowering *l, Op *op) {
         in[i] = swap ? make_transpose(l, op->operands.at[i ^ (i < 2)]) : op->operands.at[i];
     Operand operands[] = {operand_of(l, in[0], 1), operand_of(l, in[1], 0)};
     Type type = {op_result(op)->type.elem, 2, {in[0]->type.lens[0], in[1]->type.lens[1]}};
-    absorb_short_scales(l, operands);
-    const Atom *atom = choose_atom(l, op->span, operands, type.elem);
+    const Atom *atom = choose_atom(l, op->span, operands, type.elem, true);
+    if (!atom) absorb_short_scales(l, operands);
+    if (!atom) atom = choose_atom(l, op->span, operands, type.elem, false);
     if (!atom) return refuse(l, op->span, "no instruction that the schedule allows computes this product"), NULL;
     decide(l, op->span, "product", atom->name, NULL);
+    if (atom->family == FAMILY_UMMA && l->schedule->pair &&
+        !(operands[1].values = pair_share(l, op, operands[1].values)))
+        return NULL;
     for (Operand *operand = operands; operand < operands + 2; operand++) {
         Value *wide = make_cast(l, operand->values, atom_type_for(atom, operand->values->type.elem));
         operand->values = zero_tail(l, wide, operand->axis);
     }
-    Value *sum = sum_strips(l, atom, operands, in[2], in[3], type, op->attrs.fast);
+    Value *sum = atom->scale_run ? multiply_scaled(l, atom, operands, in[2], in[3], type)
+                                 : sum_strips(l, atom, operands, in[2], in[3], type, op->attrs.fast);
     return swap ? make_transpose(l, sum) : sum;
 }
 
@@ -230,7 +237,7 @@ bool legalize_products(Lowering *l) {
     WALK (op, l->kernel->body) {
         forget_tails(op->results);
         if (op->blocks[0]) forget_tails(op->blocks[0]->args);
-        else op->attrs.loop = NULL;
+        else if (op->kind != OP_RANK) op->attrs.loop = NULL;
         if (op->kind == OP_EXP2) op->attrs.natural = false;
     }
     WALK (op, l->kernel->body)

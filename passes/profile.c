@@ -122,18 +122,45 @@ static void profile_access(Profiler *p, const Op *op, int loop, Fact *fact) {
     fact->plain = true;
 }
 
+/* The atom that applies the scales of this operand itself, going by their type and by a divisor in their index. */
+static const Atom *scaling_atom(const Target *target, const Value *operand, Elem values) {
+    if (value_op(operand, OP_VIEW)) operand = operand->op->operands.at[0];
+    const Op *scaled = value_op(operand, OP_SCALED), *load = scaled ? value_op(scaled->operands.at[1], OP_LOAD) : NULL;
+    for (int i = 0; load && i < load->operands.count; i++) {
+        const Value *index = load->operands.at[i];
+        while (value_op(index, OP_VIEW)) index = index->op->operands.at[0];
+        const Value *divisor = value_op(index, OP_FLOORDIV) ? index->op->operands.at[1] : NULL;
+        if (divisor && value_op(divisor, OP_VIEW)) divisor = divisor->op->operands.at[0];
+        int64_t run;
+        if (!divisor || !value_is_int(divisor, &run)) continue;
+        for (const Atom *atom = atoms; atom < atoms + atom_count; atom++)
+            if (target_has(target, atom->needs) && atom->scale_run && atom->scale_run == run &&
+                atom->scale == load->attrs.param->elem && atom_takes(atom, values))
+                return atom;
+    }
+    return NULL;
+}
+
+static Elem values_of(const Value *operand) {
+    if (value_op(operand, OP_VIEW)) operand = operand->op->operands.at[0];
+    return (value_op(operand, OP_SCALED) ? operand->op->operands.at[0] : operand)->type.elem;
+}
+
 static void profile_product(Profiler *p, const Op *op, int loop) {
     const Target *target = p->profile->request->target;
     const Type *a = &op->operands.at[0]->type, *b = &op->operands.at[1]->type;
     ProductProfile product = {loop, a->lens[0], b->lens[1], a->lens[1],
                               .sum_bits = elem_bits(op_result(op)->type.elem)};
-    Elem elems[2];
+    Elem elems[] = {values_of(op->operands.at[0]), values_of(op->operands.at[1])};
+    Elem wider = elems[elem_bits(elems[1]) > elem_bits(elems[0])];
+    const Atom *best = scaling_atom(target, op->operands.at[0], wider);
+    if (!best) best = scaling_atom(target, op->operands.at[1], wider);
     for (int i = 0; i < 2; i++) {
         const Value *value = op->operands.at[i];
         const Fact *fact = &p->facts[value->id];
         if (value_op(value, OP_VIEW)) value = value->op->operands.at[0];
-        const Op *scaled = value_op(value, OP_SCALED);
-        elems[i] = (scaled ? scaled->operands.at[0] : value)->type.elem;
+        const Op *scaled = best ? NULL : value_op(value, OP_SCALED);
+        product.varies[i] = fact->varies;
         if (scaled && elem_bits(scaled->operands.at[1]->type.elem) == 8) elems[i] = ELEM_BF16;
         else product.promoted |= scaled != NULL;
         if (fact->access) p->profile->accesses.at[fact->access - 1].operand = true;
@@ -141,13 +168,13 @@ static void profile_product(Profiler *p, const Op *op, int loop) {
     }
     Elem wide = elems[elem_bits(elems[1]) > elem_bits(elems[0])];
     if (elem_bits(wide) == 4) wide = elem_is_float(wide) ? ELEM_E4M3 : ELEM_I8;
-    const Atom *best = NULL;
     for (int widened = 0; !best; wide = elem_bits(wide) == 8 && !widened++ ? ELEM_F16 : ELEM_F32)
         for (const Atom *atom = atoms; atom < atoms + atom_count && !best; atom++)
-            if (target_has(target, atom->needs) && atom_takes(atom, wide)) best = atom;
+            if (target_has(target, atom->needs) && atom_takes(atom, wide) && !atom->scale_run) best = atom;
     for (int i = 0; i < 2; i++) product.computed[i] |= !atom_takes(best, elems[i]);
     product.bits = atom_operand_bits(best);
     product.rate = best->rate;
+    product.atom = best;
     product.family = best->family;
     product.promoted |= best->exact_terms && !op->attrs.fast;
     product.chained = p->facts[op->operands.at[0]->id].from_product;

@@ -41,6 +41,8 @@ typedef struct {
     Len m, n, k;
     int bits;    /* of an operand, as the tensor cores take it */
     double rate; /* of the best atom, against the target's f16 peak */
+    const Atom *atom;
+    uint64_t varies[2]; /* the loops that each operand depends on */
     Family family;
     int sum_bits;
     bool promoted;    /* it passes through a scratch sum */

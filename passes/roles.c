@@ -118,9 +118,10 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
         if (counted[op->order - 1]) continue;
         counted[op->order - 1] = true;
         site->ring->full_count += arrivals * (attrs.single ? 1 : attrs.warps * WARP_LANES);
-        /* Peers still arrive on its barriers, and a thread's copies must land before it exits. */
+        /* Peers and tensor cores still arrive on its barriers, and a thread's copies must land before it exits. */
         place_before(l, block->last);
-        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC]) ring_op(l, OP_DRAIN, site->ring, NULL);
+        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC] || count_tensor_products(s->program))
+            ring_op(l, OP_DRAIN, site->ring, NULL);
     }
     if (attrs.single && l->schedule->dependent && l->schedule->prefetch) add_prefetch(s, block);
 }
@@ -231,10 +232,11 @@ static void add_roles(Slicing *s) {
         copied_bytes += site->by_one_thread ? 0 : site->bytes;
     }
     bool heavy = copied_bytes > HEAVY_COPY_BYTES;
-    int copiers = !copied_bytes ? 0 : heavy && !issuers ? 4 : 2;
+    int multipliers = count_tensor_products(s->program) > 0; /* the last warp, which use_tensor_memory puts to work */
+    int copiers = !copied_bytes ? 0 : heavy && !issuers && !multipliers ? 4 : 2;
     /* Registers change hands a warpgroup at a time. With one group of consumers there are enough for all. */
     bool hands_over = target_has(l->target, CAP_TMA) && consumers > GROUP_WARPS && consumers % GROUP_WARPS == 0;
-    int producers = hands_over ? GROUP_WARPS : issuers + copiers;
+    int producers = hands_over ? GROUP_WARPS : issuers + copiers + multipliers;
     l->kernel->warps = consumers + producers;
     int at_entry = SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->schedule->occupancy) / 8 * 8;
     int few = MIN(at_entry, heavy ? 56 : consumers > 2 * GROUP_WARPS && !copiers ? 32 : 40);
@@ -295,6 +297,7 @@ bool slice_roles(Lowering *l) {
     if (l->kernel->rings.count) make_op(l, OP_SETUP, NO_VALUES, (Attrs){0});
     if (schedule->dependent && !s.sites.count) make_op(l, OP_GRID_WAIT, NO_VALUES, (Attrs){0});
     if (schedule->dependent && !s.sites.count) make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
+    WALK (op, l->kernel->body) op->attrs.clipped &= op->kind == OP_COPY; /* only cp.async can cut a vector short */
     rewrite(l, expand_rank);
     simplify(l);
     collapse_skips(l, l->kernel->body);

@@ -41,9 +41,11 @@ typedef struct {
     int order;         /* an Order */
     int persistent;
     int dependent;
-    int occupancy; /* CTAs that must fit on an SM */
-    int staging;   /* shared buffers for a store; 0 stores from registers */
-    int depth;     /* the most stages worth having */
+    int occupancy;    /* CTAs that must fit on an SM */
+    int staging;      /* shared buffers for a store; 0 stores from registers */
+    int pair;         /* two CTAs run each tcgen05 product together */
+    int accumulators; /* stages of a sum in tensor memory; 0 for two if they fit, and in the end if there is none */
+    int depth;        /* the most stages worth having */
 } Schedule;
 
 Schedule schedule_new(Arena *arena, const Module *hir); /* all zero */

@@ -79,7 +79,8 @@ static void mark_sinks(Staging *s, const Block *block) {
         for (int i = 0; i < op->operands.count; i++) {
             unsigned bits = passes_on ? s->sinks[op_result(op)->id] : 0;
             if (i < addresses) bits |= FEEDS_ADDRESS;
-            if (op->kind == OP_MATMUL && i < 2) bits |= FEEDS_PRODUCT;
+            if (op->kind == OP_MATMUL && (i < 2 || (i >= PRODUCT_SCALES && op->attrs.atom->scale_run)))
+                bits |= FEEDS_PRODUCT;
             mark(s->sinks, op->operands.at[i], bits);
         }
     }
@@ -119,8 +120,9 @@ static bool read_in_place(const Staging *s, const Value *value, bool any) {
         const Op *op = *user;
         bool passes = op->kind == OP_SLICE || (op->kind == OP_VIEW && view_permutes(op));
         bool direct = passes ? read_in_place(s, op_result(op), any)
-                             : op->kind == OP_MATMUL && op->attrs.atom->family == FAMILY_WGMMA &&
-                                   (op->operands.at[0] == value || op->operands.at[1] == value);
+                             : op->kind == OP_MATMUL && atom_is_described(op->attrs.atom) &&
+                                   (op->operands.at[0] == value || op->operands.at[1] == value ||
+                                    (op->attrs.atom->scale_run && value->type.elem == op->attrs.atom->scale));
         if (direct == any) return any;
     }
     return !any;

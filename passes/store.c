@@ -36,6 +36,7 @@ bool access_suits(Inference *s, const Op *op, const Type *shape, const Layout *l
 Op *make_access(Inference *s, const Op *op, const Type *shape, const Layout *layout) {
     Lowering *l = s->l;
     Attrs attrs = {.param = op->attrs.param, .layout = op->kind == OP_COPY ? layout : NULL};
+    attrs.clipped = op->attrs.clipped;
     int axis, width = access_width(l, op, shape, mask_of(op), &axis);
     if (layout && op->kind != OP_ATOMIC_ADD) attrs.vector = (int)gcd(width, layout_run(layout, axis));
     if (attrs.vector == 1) attrs.vector = 0;
