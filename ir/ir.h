@@ -105,6 +105,7 @@ typedef enum { HINT_NONE, HINT_EVICT_FIRST, HINT_EVICT_LAST } CacheHint;
     X(int, team_warps, INT)                                                                                            \
     X(int, barrier, INT)                                                                                               \
     X(int, registers, INT)                                                                                             \
+    X(bool, items, FLAG) \
     X(bool, single, FLAG)                                                                                              \
     X(bool, per_warp, FLAG)                                                                                            \
     X(bool, clipped, FLAG)                                                                                             \

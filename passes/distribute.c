@@ -7,10 +7,13 @@
  *         for %item = %first to items in the box, step clusters:  coordinates of %item;  the body */
 #include "passes/lower.h"
 
+enum { MIN_BATCH = 32 }; /* tiles; shorter batches would break up the bands */
+
 typedef struct {
     Ops clauses;
     int groups;      /* how many of them come before the box */
-    bool host_knows; /* the number of items, which then fits in 32 bits */
+    int64_t batch; /* if nonzero, the box's first clause spans at most this at a time */
+    bool few_items;  /* at most MAX_ITEMS in the box, so that their arithmetic takes 32 bits */
     Value **counts;  /* of each clause's steps, or of its clusters of steps */
 } Nest;
 
@@ -41,7 +44,7 @@ static Nest find_nest(Lowering *l) {
         PUSH(l->arena, nest.clauses, op);
         op->order = nest.clauses.count;
     }
-    nest.counts = NEW_ARRAY(l->arena, Value *, nest.clauses.count);
+    nest.counts = NEW_ARRAY(l->arena, Value *, nest.clauses.count + 1);
     return nest;
 }
 
@@ -75,24 +78,32 @@ static Value *divide(Lowering *l, OpKind kind, Value *a, Value *b) {
     return make_value(l, kind, a->type, VALUES(a, b), (Attrs){.natural = true});
 }
 
-/* Tells the analysis of ranges what the launch has checked. */
+/* Tells the analysis of ranges what the launch has checked, or the batches ensure. */
 static Value *bounded(Lowering *l, const Nest *nest, Value *count) {
-    return nest->host_knows ? make_with(l, OP_MAX, make_with(l, OP_MIN, count, MAX_ITEMS), 0) : count;
+    return nest->few_items ? make_with(l, OP_MAX, make_with(l, OP_MIN, count, MAX_ITEMS), 0) : count;
+}
+
+static int64_t clause_step(const Lowering *l, const Op *clause) {
+    return clause->operands.at[LOOP_STEP]->op->attrs.number.i * clause_cluster(l, clause);
+}
+
+static Value *clause_span(Lowering *l, const Op *clause) {
+    Value **in = clause->operands.at;
+    return make_with(l, OP_MAX, make(l, OP_SUB, make(l, OP_MAX, in[LOOP_HI], in[LOOP_LO]), in[LOOP_LO]), 0);
 }
 
 static Value *count_items(Lowering *l, Nest *nest) {
     const Expr *items = nest->groups ? NULL : expr_const(l->arena, 1);
     for (int i = nest->groups; i < nest->clauses.count; i++) {
-        Value **in = nest->clauses.at[i]->operands.at;
-        Value *span = make(l, OP_SUB, make(l, OP_MAX, in[LOOP_HI], in[LOOP_LO]), in[LOOP_LO]);
-        span = make_with(l, OP_MAX, span, 0);
-        int64_t step = in[LOOP_STEP]->op->attrs.number.i * clause_cluster(l, nest->clauses.at[i]);
+        Value *span = clause_span(l, nest->clauses.at[i]);
+        int64_t step = clause_step(l, nest->clauses.at[i]);
+        if (i == nest->groups && nest->batch) span = make_with(l, OP_MIN, span, nest->batch);
         nest->counts[i] = make_with(l, OP_CDIV, span, step);
         const Expr *length = items ? host_expr(l, span, &(int){64}) : NULL;
         const Expr *count = length ? expr_binary(l->arena, EXPR_CDIV, length, expr_const(l->arena, step)) : NULL;
         items = !count ? NULL : i == 0 ? count : expr_binary(l->arena, EXPR_MUL, items, count);
     }
-    nest->host_knows = (l->kernel->items = items) != NULL;
+    nest->few_items = (l->kernel->items = items) || nest->batch;
     Value *total = make_int(l, 1);
     for (int i = nest->groups; i < nest->clauses.count; i++)
         total = bounded(l, nest, make(l, OP_MUL, total, nest->counts[i] = bounded(l, nest, nest->counts[i])));
@@ -122,9 +133,12 @@ static void decode(Lowering *l, const Nest *nest, Value *item, Value **positions
         if (banded) decode_band(l, nest, positions[i], positions);
         item = divide(l, OP_FLOORDIV, item, count);
     }
-    if (l->schedule->order == ORDER_LONGEST)
-        positions[last] =
-            make_with(l, OP_MAX, make(l, OP_SUB, make_with(l, OP_SUB, nest->counts[last], 1), positions[last]), 0);
+    if (l->schedule->order == ORDER_FORWARD) return;
+    bool zigzags = l->schedule->order == ORDER_PAIRED;
+    Value *near = zigzags ? make_with(l, OP_FLOORDIV, positions[last], 2) : positions[last];
+    Value *far = make_with(l, OP_MAX, make(l, OP_SUB, make_with(l, OP_SUB, nest->counts[last], 1), near), 0);
+    Value *odd = make_with(l, OP_NE, make_with(l, OP_MOD, positions[last], 2), 0);
+    positions[last] = zigzags ? make_select(l, odd, near, far) : far;
 }
 
 /* Binds the clauses' variables, and gives whether this CTA's tiles exist. */
@@ -164,23 +178,29 @@ static void guard_writes(Lowering *l, Block *body, Value *exists) {
     }
 }
 
-static Value *is_odd(Lowering *l, Value *count) { return make_with(l, OP_NE, make_with(l, OP_AND, count, 1), 0); }
+/* Under the paired order a cluster takes two neighbouring items at a time, a long one and a short one. */
+static Value *paired_share(Lowering *l, Value *total) {
+    Value *per_round = make_with(l, OP_MUL, make_index(l, OP_CLUSTERS), 2);
+    Value *left = make(l, OP_SUB, divide(l, OP_MOD, total, per_round), make_with(l, OP_MUL, make_index(l, OP_CLUSTER_ID), 2));
+    Value *whole = make_with(l, OP_MUL, divide(l, OP_FLOORDIV, total, per_round), 2);
+    return make(l, OP_MIN, make(l, OP_ADD, whole, make_with(l, OP_MAX, make_with(l, OP_MIN, left, 2), 0)), total);
+}
 
-/* With the longest items first, every other round runs backwards, so that each cluster gets a like share. */
-static Value *seat_in_round(Lowering *l, Value *round) {
-    Value *id = make_index(l, OP_CLUSTER_ID);
-    Value *mirrored = make(l, OP_SUB, make_with(l, OP_SUB, make_index(l, OP_CLUSTERS), 1), id);
-    return make_select(l, is_odd(l, round), make_with(l, OP_MAX, mirrored, 0), id);
+static Value *paired_item(Lowering *l, Value *done, Value *total) {
+    Value *pair = make(l, OP_MUL, make_with(l, OP_FLOORDIV, done, 2), make_index(l, OP_CLUSTERS));
+    pair = make(l, OP_ADD, pair, make_index(l, OP_CLUSTER_ID));
+    return make(l, OP_MIN, make(l, OP_ADD, make_with(l, OP_MUL, pair, 2), make_with(l, OP_MOD, done, 2)), total);
 }
 
 /* `state` holds this cluster's first item and how many it has done, and is left with those after the box. */
 static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
     Op *first = nest->clauses.at[nest->groups];
     place_before(l, first);
-    Value *total = count_items(l, nest), *clusters = make_index(l, OP_CLUSTERS), *lo = make_cast(l, state[0], ELEM_I64);
-    bool snakes = l->schedule->order == ORDER_LONGEST && !nest->groups;
-    Value *hi = snakes ? make(l, OP_SUB, total, seat_in_round(l, divide(l, OP_FLOORDIV, total, clusters))) : total;
-    Op *loop = make_for(l, snakes ? make_int(l, 0) : make_with(l, OP_MAX, lo, 0), hi, clusters);
+    Value *total = count_items(l, nest), *clusters = make_index(l, OP_CLUSTERS);
+    Value *lo = make_with(l, OP_MAX, make_cast(l, state[0], ELEM_I64), 0);
+    bool paired = l->schedule->order == ORDER_PAIRED && !nest->groups;
+    Op *loop = paired ? make_for(l, make_int(l, 0), paired_share(l, total), make_int(l, 1)) : make_for(l, lo, total, clusters);
+    loop->attrs.items = true;
     Value *ahead = make(l, OP_SUB, state[0], make_cast(l, divide(l, OP_MOD, total, clusters), ELEM_I32));
     state[0] =
         make_select(l, make_with(l, OP_LT, ahead, 0), make(l, OP_ADD, ahead, make_cast(l, clusters, ELEM_I32)), ahead);
@@ -189,7 +209,7 @@ static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
     state[1] = op_result(loop);
     place_before(l, loop->blocks[0]->last);
     *loop_yield(loop, 0) = make_with(l, OP_ADD, done, 1);
-    Value *exists = bind_clauses(l, nest, snakes ? make(l, OP_ADD, item, seat_in_round(l, done)) : item);
+    Value *exists = bind_clauses(l, nest, paired ? paired_item(l, item, total) : item);
     Block *body = loop->blocks[0];
     if (team_count(l) > 1) {
         Value *team = make_cast(l, make_index(l, OP_TEAM), ELEM_I32);
@@ -198,6 +218,27 @@ static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
     block_move_ops(nest->clauses.at[nest->clauses.count - 1]->blocks[0], body, body->last);
     op_remove(first);
     if (!value_is_number(exists, 1)) guard_writes(l, body, exists);
+}
+
+/* The launch cannot count a group's items. Cutting the box's first clause into batches bounds them all the same. */
+static void batch_box(Lowering *l, Nest *nest) {
+    Op *first = nest->clauses.at[nest->groups];
+    place_before(l, first);
+    int64_t room = MAX_ITEMS / clause_step(l, first);
+    for (int i = nest->groups + 1, steps = MAX_ITEMS; i < nest->clauses.count && room; i++) {
+        Range count = range_of(l, make_with(l, OP_CDIV, clause_span(l, nest->clauses.at[i]), clause_step(l, nest->clauses.at[i])));
+        steps = (int)(steps / MAX(count.hi, 1));
+        room = MIN(room, steps);
+    }
+    Value **in = first->operands.at;
+    if (room < MIN_BATCH || !range_within(range_of(l, in[LOOP_HI]), INT64_MIN / 2, INT64_MAX / 2)) return;
+    nest->batch = room * clause_step(l, first);
+    Op *batches = make_for(l, in[LOOP_LO], in[LOOP_HI], make_int(l, nest->batch));
+    op_move(first, batches->blocks[0], batches->blocks[0]->last);
+    in[LOOP_LO] = loop_index(batches);
+    PUSH(l->arena, nest->clauses, NULL);
+    memmove(&nest->clauses.at[nest->groups + 1], &nest->clauses.at[nest->groups], (nest->clauses.count - 1 - nest->groups) * sizeof(Op *));
+    nest->clauses.at[nest->groups++] = batches;
 }
 
 static void loop_over_groups(Lowering *l, Nest *nest, int clause, Value *state[2]) {
@@ -228,6 +269,7 @@ bool distribute(Lowering *l) {
     if (l->kernel->cluster > MAX_CLUSTER)
         return refuse(l, (Span){0}, "a cluster of %d CTAs is past the limit of %d", l->kernel->cluster, MAX_CLUSTER);
     empty_box(&nest);
+    if (nest.groups) batch_box(l, &nest);
     place_before(l, nest.clauses.at[0]);
     loop_over_groups(l, &nest, 0, (Value *[]){make_cast(l, make_index(l, OP_CLUSTER_ID), ELEM_I32), make_i32(l, 0)});
     l->kernel->persistent = l->schedule->persistent || !l->kernel->items;

@@ -28,7 +28,7 @@ static const Knob knobs[] = {
     {"turns", ON_KERNEL, offsetof(Schedule, turns), FLAG},
     {"prefetch", ON_KERNEL, offsetof(Schedule, prefetch), 0, 64},
     {"band", ON_KERNEL, offsetof(Schedule, band), 1, 1024},
-    {"order", ON_KERNEL, offsetof(Schedule, order), 0, 1, {"forward", "longest"}},
+    {"order", ON_KERNEL, offsetof(Schedule, order), 0, 2, {"forward", "longest", "paired"}},
     {"persistent", ON_KERNEL, offsetof(Schedule, persistent), FLAG},
     {"dependent", ON_KERNEL, offsetof(Schedule, dependent), FLAG},
     {"occupancy", ON_KERNEL, offsetof(Schedule, occupancy), 1, 16},

@@ -276,7 +276,11 @@ bool slice_roles(Lowering *l) {
     Slicing s = {l, schedule->mainloop == MAINLOOP_PLAIN ? (Sites){0} : find_sites(l), l->kernel->body};
     if (!s.sites.count && team_count(l) > 1)
         return refuse(l, (Span){0}, "`pingpong` needs a load that producers can make ahead of a product");
-    if (schedule->overlap && !rotate_loops(l, s.sites)) return false;
+    for (int i = 0; !s.sites.count && i < l->module->loops.count; i++)
+        if (schedule->loops[i].stages > 1)
+            return refuse(l, (Span){0}, "`stages` counts what producers load ahead of a product, and %s; `stages = 1` fits",
+                          schedule->mainloop == MAINLOOP_PLAIN ? "a `plain` main loop has no producers" : "no load here qualifies");
+if (schedule->overlap && !rotate_loops(l, s.sites)) return false;
     WALK (op, s.program)
         if (op_is_sequential(op)) op->attrs.unroll = schedule->loops[op->attrs.loop->index].unroll;
     l->kernel->warps = schedule->warps;

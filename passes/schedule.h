@@ -10,7 +10,12 @@ typedef enum {
 } Mainloop;
 
 typedef enum { COPY_TMA, COPY_ASYNC, COPY_REGISTERS, COPY_DIRECT } CopyMethod; /* the fastest that may be tried */
-typedef enum { ORDER_FORWARD, ORDER_LONGEST } Order;
+/* Of the last clause's tiles. The last two suit work that grows along it, as under a causal mask. */
+typedef enum {
+    ORDER_FORWARD,
+    ORDER_LONGEST, /* last to first, for a grid that the hardware deals out */
+    ORDER_PAIRED,  /* last with first, and so on inwards, for a persistent grid */
+} Order;
 typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit; /* the fastest family that may be tried */
 
 typedef struct {

@@ -88,7 +88,7 @@ static void mark_sinks(Staging *s, const Block *block) {
 
 static bool inside_work_item(const Op *op) {
     const Op *owner = op->parent->owner;
-    while (owner && (owner->kind != OP_FOR || value_op(owner->operands.at[LOOP_STEP], OP_CONST)))
+    while (owner && !owner->attrs.items)
         owner = owner->parent->owner;
     return owner;
 }
