@@ -45,17 +45,22 @@ static Val halves_apply(Gen *g, LLVMOpcode opcode, Elem elem, Val word, double c
     return bits_of(g, ll_binary(g, opcode, ll_bitcast(g, word, pair), ll_bitcast(g, both, pair)));
 }
 
-/* Moves two fields of `bits` to bit `at` of each half of a word, and clears the rest. */
-static Val halves_spread(Gen *g, const Reg *in, int bits, int at) {
+/* Moves two fields of `bits` to bit `at` of each half of a word, with anything around them. */
+static Val halves_place(Gen *g, const Reg *in, int bits, int at) {
     Reg low = in[0], high = in[1];
+    if (bits == 4 && !at && low.value == high.value && !low.shift && high.shift == 4 && int_bits(g, low.value) <= 0xFF)
+        return int_scale(g, low.value, 1 + (1 << 12)); /* a lone byte, twice over */
     if (low.shift % 8 != high.shift % 8) {
         Reg *upper = low.shift % 8 ? &low : &high;
         *upper = (Reg){int_lshr(g, upper->value, 4), upper->shift - 4};
     }
     Val word = reg_permute(g, low.value, high.value, (low.shift / 8 | (4 + high.shift / 8) << 8) * 0x11);
     int from = low.shift % 8 + at / 8 * 8;
-    word = from > at ? int_lshr(g, word, from - at) : int_shl(g, word, at - from);
-    return int_mask(g, word, (int64_t)(low_mask(bits) << at) * BOTH_HALVES);
+    return from > at ? int_lshr(g, word, from - at) : int_shl(g, word, at - from);
+}
+
+static Val halves_spread(Gen *g, const Reg *in, int bits, int at) {
+    return int_mask(g, halves_place(g, in, bits, at), (int64_t)(low_mask(bits) << at) * BOTH_HALVES);
 }
 
 /* Byte `part` of the `to` that each of four fp4 magnitudes stands for: prmt looks them up in a table of eight. */
@@ -101,7 +106,10 @@ static Val ints_to_halves(Gen *g, const Reg *in, Elem from, Elem to) {
     double unit = to == ELEM_F16 ? 1 << F16_FRACTION : 1 << 7;
     int bias = elem_is_signed(from) ? 1 << (elem_bits(from) - 1) : 0;
     int64_t pattern = (int64_t)number_encode((Number){.f = unit + bias}, to) * BOTH_HALVES;
-    Val word = int_xor(g, halves_spread(g, in, elem_bits(from), 0), const_i32(g, pattern));
+    Val fields = const_i32(g, (int64_t)low_mask(elem_bits(from)) * BOTH_HALVES);
+    /* (a & b) ^ c, which ptxas would leave as two instructions, since each holds one constant. */
+    Val word = ptx_pure(g, "lop3.b32 $0, $1, $2, $3, 0x6A;", g->i32,
+                        VALS(halves_place(g, in, elem_bits(from), 0), fields, const_i32(g, pattern)));
     return halves_apply(g, LLVMFSub, to, word, unit + bias);
 }
 

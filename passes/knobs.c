@@ -37,7 +37,7 @@ static const Knob knobs[] = {
     {"accumulators", ON_KERNEL, offsetof(Schedule, accumulators), 1, 4, .tensor = true},
     {"copy", ON_TENSOR, offsetof(ParamPlan, copy), 0, 3, {"tma", "async", "registers", "direct"}},
     {"cache", ON_TENSOR, offsetof(ParamPlan, cache), 0, 2, {"normal", "evict_first", "evict_last"}},
-    {"pack", ON_TENSOR, offsetof(ParamPlan, pack), FLAG},
+    {"pack", ON_TENSOR, offsetof(ParamPlan, pack), 0, 2, {"false", "true", "if_slow"}},
 };
 
 Schedule schedule_new(Arena *arena, const Module *hir) {
@@ -167,6 +167,8 @@ static bool already_listed(Pins pins, const Pin *pin) {
 
 Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule) {
     Pins pins = {0};
+    /* The chooser packs a tensor that has no pin, so the list starts with one for them all. */
+    PUSH(arena, pins, {.knob = "pack", .word = "false"});
     int clauses = clause_count(hir);
     for (const Knob *knob = knobs; knob < knobs + COUNT(knobs); knob++)
         for (int site = 0; site < site_count(hir, knob); site++) {

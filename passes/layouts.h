@@ -34,6 +34,8 @@ typedef struct {
     bool no_replicas; /* spare threads get padding */
 } Blocking;
 const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blocking);
+/* Each thread holds a patch that is a run of `first` by a run of `second`, which it can transpose alone; or NULL. */
+const Layout *layout_patches(const Inference *s, const Type *shape, Blocking first, Blocking second);
 const Layout *layout_reshaped(Lowering *l, const Layout *layout, const Type *from, const Type *to); /* or NULL */
 const Layout *layout_sliced(Lowering *l, const Layout *layout, int axis, int start, int size);      /* or NULL */
 int layout_thread_span(const Layout *layout, int axis); /* the positions before registers alone move along the axis */
@@ -54,6 +56,23 @@ Value *read_shared(Lowering *l, Value *window, const Layout *layout);
 Value *gather_reshape(Inference *s, const Op *reshape, const Layout *layout);
 Value *read_extract(Inference *s, const Op *extract, const Layout *layout);
 Buffer *team_scratch(Inference *s, const Op *op, const Layout *layout); /* for a reduction or a scan; NULL if none */
+
+/* pieces.c: a tile of two axes, with a layout and no padding, on its way through a staging buffer. */
+typedef struct {
+    Type whole, piece;
+    int inner;                 /* the axis that the buffer's rows run along */
+    int blocks[2], lengths[2]; /* each axis is so many blocks of this length */
+    int sizes[2];              /* of the stretch of each block that one piece takes */
+    int panel, count;
+    int warp_rows; /* if not 0, each warp has this many rows of a piece, and need not wait for the others */
+} Pieces;
+Pieces pieces_of(Inference *s, Type type, int inner);
+Buffer *pieces_buffer(Lowering *l, const Pieces *p, const char *name, int depth);
+Value *piece_window(Lowering *l, const Pieces *p, Buffer *buffer, int number);
+int piece_start(const Pieces *p, int number, int axis); /* within each block */
+Value *piece_cut(Lowering *l, const Pieces *p, Value *tile, int number);
+const Layout *pieces_row_layout(Inference *s, const Pieces *p, int vector); /* of a piece, lanes along rows; or NULL */
+Value *pieces_convert(Lowering *l, const Pieces *p, Value *tile, Buffer *buffer, const Layout *piece_layout);
 
 /* mma.c */
 const Layout *product_layout(const Inference *s, const Op *matmul);

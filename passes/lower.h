@@ -195,6 +195,7 @@ bool canonicalize_ops(Lowering *l);
 bool mask_tails(Lowering *l);
 bool legalize_products(Lowering *l);
 bool compact_loads(Lowering *l);
+bool pack_operands(Lowering *l);
 bool split_sums(Lowering *l);
 bool regroup_exponents(Lowering *l);
 
@@ -218,3 +219,4 @@ int cluster_stride(const Lowering *l, const Loop *loop);
 
 /* pipeline.c: lowers under one schedule. On failure l->refusal says why. */
 bool lower(Lowering *l, const Module *hir);
+bool run_passes(Lowering *l); /* on a kernel that is already in place */

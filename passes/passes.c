@@ -52,6 +52,7 @@ bool passes_select(Compiler *c, const Module *hir, const Request *request, Selec
     if (!schedule_pin(c, hir, pins, &values, &pinned) || !schedule_pin(c, hir, request->pins, &values, &pinned))
         return false;
     s->candidates = rank_schedules(c->arena, &s->profile, &values, &pinned);
+    EACH (candidate, s->candidates) propose_packing(&s->profile, &pinned, &candidate->schedule);
     Lowering refused = {0};
     for (s->chosen = 0; s->chosen < s->candidates.count; s->chosen++) {
         if (passes_try(&s->lowering, c->arena, &s->profile, &s->candidates.at[s->chosen].schedule))

@@ -13,6 +13,7 @@ static const Pass passes[] = {
     {"masks", mask_tails}, /* these two need the loops over whole tiles, which distribute takes apart */
     {"products", legalize_products},
     {"compact", compact_loads}, /* after products, whose strips make scales constant */
+    {"pack", pack_operands},    /* once each load has the shape that it keeps */
     {"split", split_sums},
     {"distribute", distribute},
     {"hoist", hoist}, /* a load's ring is in the loop where it ends up */
@@ -28,8 +29,7 @@ static const Pass passes[] = {
 
 const char *pass_name(int index) { return index < COUNT(passes) ? passes[index].name : NULL; }
 
-bool lower(Lowering *l, const Module *hir) {
-    specialize(l, hir);
+bool run_passes(Lowering *l) {
     for (const Pass *pass = passes; pass < passes + COUNT(passes); pass++) {
         l->ranges = (Table){0};
         l->axis_facts = (Map){0};
@@ -39,4 +39,9 @@ bool lower(Lowering *l, const Module *hir) {
         if (l->request->stop_after && !strcmp(l->request->stop_after, pass->name)) break;
     }
     return true;
+}
+
+bool lower(Lowering *l, const Module *hir) {
+    specialize(l, hir);
+    return run_passes(l);
 }

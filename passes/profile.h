@@ -86,3 +86,6 @@ typedef struct {
 typedef VEC(Candidate) Candidates;
 /* The most promising schedules under the pins, best first, then ever more modest ones in case those are refused. */
 Candidates rank_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned);
+
+/* pack.c: marks the inputs that are read often enough to be worth packing, should their layout be slow. */
+void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule);

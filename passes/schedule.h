@@ -16,6 +16,7 @@ typedef enum {
     ORDER_LONGEST, /* last to first, for a grid that the hardware deals out */
     ORDER_PAIRED,  /* last with first, and so on inwards, for a persistent grid */
 } Order;
+typedef enum { PACK_NEVER, PACK_ALWAYS, PACK_IF_SLOW } Packing; /* lowering turns the last into one of the others */
 typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit; /* the fastest family that may be tried */
 
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
 typedef struct {
     int copy;  /* a CopyMethod */
     int cache; /* a CacheHint */
-    int pack;  /* copy it to aligned rows first, in a launch of its own */
+    int pack;  /* a Packing: copy it to aligned rows first, in a launch of its own */
 } ParamPlan;
 
 typedef struct {

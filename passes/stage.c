@@ -150,6 +150,8 @@ static const char *why_no_tma(Lowering *l, const Op *load, const Buffer *buffer)
 
 static void choose_method(Lowering *l, Site *site, const Op *load, int width) {
     const char *name = site_name(l, load), *why = why_no_tma(l, load, site->buffer);
+    bool may_gather = why && l->schedule->params[load->attrs.param->index].copy == COPY_TMA;
+    if (may_gather && (site->strip_rows = strip_rows(l, site, load))) why = NULL;
     decide(l, load->span, name, "tma", why);
     if (!why) return;
     int bytes = width * elem_bits(site->buffer->elem) / 8;
@@ -164,8 +166,8 @@ static const Loop *choose_multicast(const Staging *s, const Site *site, const Op
     const Lowering *l = s->l;
     const Loop *best = NULL;
     int best_size = 1, rows = site->buffer->shape[0];
-    if (site->method != COPY_TMA || !site->buffer->swizzle_bytes || control_of(s, load->parent) & ~FROM_MEMORY ||
-        l->schedule->split > 1)
+    if (site->method != COPY_TMA || site->strip_rows || !site->buffer->swizzle_bytes ||
+        control_of(s, load->parent) & ~FROM_MEMORY || l->schedule->split > 1)
         return NULL;
     EACH (loop, l->module->loops) {
         int size = l->schedule->loops[(*loop)->index].cluster;

@@ -14,6 +14,7 @@ typedef struct {
     bool feeds_tensor_cores; /* straight from shared memory, through the asynchronous proxy */
     int bytes;
     bool foreseeable; /* its place is known without reading memory */
+    int strip_rows;   /* of each box, where TMA gathers the tile from several places; else 0 */
 } Site;
 
 typedef VEC(Site) Sites;
@@ -21,6 +22,8 @@ typedef VEC(Site) Sites;
 /* Picks the loads, their rings and their copy methods. A chosen load's `order` is its site's number, from 1; the op
  * that zeroes its tail, if that can be done in the ring, has the negative; every other op has 0. */
 Sites find_sites(Lowering *l);
+/* The rows that lie together in memory wherever a gather goes, as a page does, if TMA can load them; else 0. */
+int strip_rows(Lowering *l, const Site *site, const Op *load);
 /* Replaces a site's load with the producer's copies into `stage`; `warps` make those that take a team.
  * With no stage, TMA only fetches the tile into L2. */
 void fill_site(Lowering *l, const Site *site, Op *load, Value *stage, int warps);

@@ -49,6 +49,22 @@ const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blo
     return layout_intern(s->l, layout);
 }
 
+const Layout *layout_patches(const Inference *s, const Type *shape, Blocking first, Blocking second) {
+    Layout layout = {0};
+    extend(&layout, UNIT_REGISTER, first.axis, first.vector);
+    extend(&layout, UNIT_REGISTER, second.axis, second.vector);
+    /* The same lanes whichever run comes first. */
+    Blocking low = first.axis < second.axis ? first : second, high = first.axis < second.axis ? second : first;
+    extend(&layout, UNIT_LANE, low.axis, low.max_lanes);
+    extend(&layout, UNIT_LANE, high.axis, high.max_lanes);
+    int warps = s->warps;
+    for (int axis = 0; axis < shape->rank; axis++)
+        warps /= extend(&layout, UNIT_WARP, axis, (int)gcd(warps, positions_left(&layout, shape, axis)));
+    for (int axis = 0; axis < shape->rank; axis++)
+        extend(&layout, UNIT_REGISTER, axis, positions_left(&layout, shape, axis));
+    return warps == 1 && !layout_is_padded(&layout, shape) ? layout_intern(s->l, layout) : NULL;
+}
+
 bool layout_is_padded(const Layout *layout, const Type *shape) {
     for (int axis = 0; axis < shape->rank; axis++)
         if (layout_extent(layout, axis) != shape->lens[axis].size) return true;
