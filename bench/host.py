@@ -1,7 +1,10 @@
 """What the host spends: compiling, loading from the cache, and launching. Each row gets a fresh process."""
 
 import functools
+import itertools
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +21,7 @@ from .workload import Data, Operands
 
 GEMM = KERNELS / "gemm.tile"
 LARGE, SMALL = (4096, 4096, 4096), (128, 128, 128)
+COPIES = itertools.count()
 LAUNCHES = 400  # in a row; fewer than the driver queues
 
 
@@ -44,9 +48,13 @@ def operands(shape: tuple[int, int, int]) -> Operands:
 
 
 def fresh_gemm(cache: bool, *args: Any) -> Any:
-    """Parses and compiles again: `tilec.load` would remember both."""
+    """Parses and compiles again, under a path that this process has not seen: a device keeps the code that it has loaded."""
     known = tilec.load(GEMM, cache=cache).gemm
-    return tilec.Kernel(type(known.source)(GEMM.read_bytes(), str(GEMM)), "gemm", known.options)(*args)
+    fresh = tilec.Kernel(type(known.source)(GEMM.read_bytes(), f"gemm{next(COPIES)}.tile"), "gemm", known.options)
+    result = fresh(*args)
+    if not cache and fresh.statistics()["compiled"] != 1:
+        raise RuntimeError("the kernel was not compiled")
+    return result
 
 
 def fresh_triton_gemm(*args: Any) -> Any:
@@ -60,8 +68,16 @@ def compile_row(contender: str) -> Result:
     return timed(functools.partial(fresh_gemm, False) if contender == OURS else fresh_triton_gemm, operands(LARGE))
 
 
+def fill_caches() -> None:
+    timed(functools.partial(fresh_gemm, True), operands(LARGE))
+
+
 def cached_row(contender: str) -> Result:
-    """The same from the disk caches."""
+    """The same from the disk caches, which another process fills for tilec."""
+    if contender == OURS:
+        subprocess.run(
+            [sys.executable, "-c", "import bench.host; bench.host.fill_caches()"], check=True, cwd=KERNELS.parent
+        )
     return timed(functools.partial(fresh_gemm, True) if contender == OURS else fresh_triton_gemm, operands(LARGE))
 
 
