@@ -95,7 +95,7 @@ static bool mark_rest(Rotation *r, const Op *first) {
 static bool keeps_rings_whole(const Rotation *r, Sites sites) {
     unsigned opened = 0;
     WALK (op, r->loop->blocks[0]) {
-        if (op->order <= 0) continue;
+        if (!sites.count || op->order <= 0) continue; /* without sites, the orders are stale */
         unsigned parts = parts_of(r, op);
         if (sites.at[op->order - 1].opens) opened = parts;
         if (op->parent == r->loop->blocks[0] && (!parts || parts != opened)) return false;
