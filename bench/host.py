@@ -48,7 +48,7 @@ def operands(shape: tuple[int, int, int]) -> Operands:
 
 
 def fresh_gemm(cache: bool, *args: Any) -> Any:
-    """Parses and compiles again, under a path that this process has not seen: a device keeps the code that it has loaded."""
+    """Parses and compiles again, under a new path, since a device keeps the code that it has loaded."""
     known = tilec.load(GEMM, cache=cache).gemm
     fresh = tilec.Kernel(type(known.source)(GEMM.read_bytes(), f"gemm{next(COPIES)}.tile"), "gemm", known.options)
     result = fresh(*args)

@@ -11,10 +11,10 @@ enum { MIN_BATCH = 32 }; /* tiles; shorter batches would break up the bands */
 
 typedef struct {
     Ops clauses;
-    int groups;      /* how many of them come before the box */
-    int64_t batch; /* if nonzero, the box's first clause spans at most this at a time */
-    bool few_items;  /* at most MAX_ITEMS in the box, so that their arithmetic takes 32 bits */
-    Value **counts;  /* of each clause's steps, or of its clusters of steps */
+    int groups;     /* how many of them come before the box */
+    int64_t batch;  /* if nonzero, the box's first clause spans at most this at a time */
+    bool few_items; /* at most MAX_ITEMS in the box, so that their arithmetic takes 32 bits */
+    Value **counts; /* of each clause's steps, or of its clusters of steps */
 } Nest;
 
 int cluster_stride(const Lowering *l, const Loop *loop) {
@@ -60,7 +60,7 @@ static void empty_box(const Nest *nest) {
         }
 }
 
-static const Expr *host_expr(Lowering *l, Value *value, int *fuel) {
+static const Expr *expr_within(Lowering *l, Value *value, int *fuel) {
     static const ExprKind kinds[OP_COUNT] = {
         [OP_ADD] = EXPR_ADD, [OP_SUB] = EXPR_SUB, [OP_MUL] = EXPR_MUL, [OP_FLOORDIV] = EXPR_DIV,
         [OP_MOD] = EXPR_MOD, [OP_MIN] = EXPR_MIN, [OP_MAX] = EXPR_MAX,
@@ -69,10 +69,12 @@ static const Expr *host_expr(Lowering *l, Value *value, int *fuel) {
     const Op *op = value->op;
     if (op->kind == OP_CONST) return expr_const(l->arena, op->attrs.number.i);
     if (op->kind == OP_DIM) return expr_dim(l->arena, op->attrs.dim->index);
-    const Expr *left = kinds[op->kind] ? host_expr(l, op->operands.at[0], fuel) : NULL;
-    const Expr *right = left ? host_expr(l, op->operands.at[1], fuel) : NULL;
+    const Expr *left = kinds[op->kind] ? expr_within(l, op->operands.at[0], fuel) : NULL;
+    const Expr *right = left ? expr_within(l, op->operands.at[1], fuel) : NULL;
     return right ? expr_binary(l->arena, kinds[op->kind], left, right) : NULL;
 }
+
+const Expr *host_expr(Lowering *l, Value *value) { return expr_within(l, value, &(int){64}); }
 
 static Value *divide(Lowering *l, OpKind kind, Value *a, Value *b) {
     return make_value(l, kind, a->type, VALUES(a, b), (Attrs){.natural = true});
@@ -99,7 +101,7 @@ static Value *count_items(Lowering *l, Nest *nest) {
         int64_t step = clause_step(l, nest->clauses.at[i]);
         if (i == nest->groups && nest->batch) span = make_with(l, OP_MIN, span, nest->batch);
         nest->counts[i] = make_with(l, OP_CDIV, span, step);
-        const Expr *length = items ? host_expr(l, span, &(int){64}) : NULL;
+        const Expr *length = items ? host_expr(l, span) : NULL;
         const Expr *count = length ? expr_binary(l->arena, EXPR_CDIV, length, expr_const(l->arena, step)) : NULL;
         items = !count ? NULL : i == 0 ? count : expr_binary(l->arena, EXPR_MUL, items, count);
     }
@@ -181,7 +183,8 @@ static void guard_writes(Lowering *l, Block *body, Value *exists) {
 /* Under the paired order a cluster takes two neighbouring items at a time, a long one and a short one. */
 static Value *paired_share(Lowering *l, Value *total) {
     Value *per_round = make_with(l, OP_MUL, make_index(l, OP_CLUSTERS), 2);
-    Value *left = make(l, OP_SUB, divide(l, OP_MOD, total, per_round), make_with(l, OP_MUL, make_index(l, OP_CLUSTER_ID), 2));
+    Value *left =
+        make(l, OP_SUB, divide(l, OP_MOD, total, per_round), make_with(l, OP_MUL, make_index(l, OP_CLUSTER_ID), 2));
     Value *whole = make_with(l, OP_MUL, divide(l, OP_FLOORDIV, total, per_round), 2);
     return make(l, OP_MIN, make(l, OP_ADD, whole, make_with(l, OP_MAX, make_with(l, OP_MIN, left, 2), 0)), total);
 }
@@ -199,7 +202,8 @@ static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
     Value *total = count_items(l, nest), *clusters = make_index(l, OP_CLUSTERS);
     Value *lo = make_with(l, OP_MAX, make_cast(l, state[0], ELEM_I64), 0);
     bool paired = l->schedule->order == ORDER_PAIRED && !nest->groups;
-    Op *loop = paired ? make_for(l, make_int(l, 0), paired_share(l, total), make_int(l, 1)) : make_for(l, lo, total, clusters);
+    Op *loop =
+        paired ? make_for(l, make_int(l, 0), paired_share(l, total), make_int(l, 1)) : make_for(l, lo, total, clusters);
     loop->attrs.items = true;
     Value *ahead = make(l, OP_SUB, state[0], make_cast(l, divide(l, OP_MOD, total, clusters), ELEM_I32));
     state[0] =
@@ -226,7 +230,8 @@ static void batch_box(Lowering *l, Nest *nest) {
     place_before(l, first);
     int64_t room = MAX_ITEMS / clause_step(l, first);
     for (int i = nest->groups + 1, steps = MAX_ITEMS; i < nest->clauses.count && room; i++) {
-        Range count = range_of(l, make_with(l, OP_CDIV, clause_span(l, nest->clauses.at[i]), clause_step(l, nest->clauses.at[i])));
+        Range count = range_of(
+            l, make_with(l, OP_CDIV, clause_span(l, nest->clauses.at[i]), clause_step(l, nest->clauses.at[i])));
         steps = (int)(steps / MAX(count.hi, 1));
         room = MIN(room, steps);
     }
@@ -237,7 +242,8 @@ static void batch_box(Lowering *l, Nest *nest) {
     op_move(first, batches->blocks[0], batches->blocks[0]->last);
     in[LOOP_LO] = loop_index(batches);
     PUSH(l->arena, nest->clauses, NULL);
-    memmove(&nest->clauses.at[nest->groups + 1], &nest->clauses.at[nest->groups], (nest->clauses.count - 1 - nest->groups) * sizeof(Op *));
+    memmove(&nest->clauses.at[nest->groups + 1], &nest->clauses.at[nest->groups],
+            (nest->clauses.count - 1 - nest->groups) * sizeof(Op *));
     nest->clauses.at[nest->groups++] = batches;
 }
 

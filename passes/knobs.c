@@ -23,7 +23,7 @@ static const Knob knobs[] = {
     {"mainloop", ON_KERNEL, offsetof(Schedule, mainloop), 0, 2, {"plain", "cooperative", "pingpong"}},
     {"mma", ON_KERNEL, offsetof(Schedule, mma), 0, 2, {"best", "sync", "fma"}},
     {"swap", ON_KERNEL, offsetof(Schedule, swap), FLAG},
-    {"split", ON_KERNEL, offsetof(Schedule, split), 1, MAX_CLUSTER},
+    {"split", ON_KERNEL, offsetof(Schedule, split), 1, 256},
     {"overlap", ON_KERNEL, offsetof(Schedule, overlap), FLAG},
     {"turns", ON_KERNEL, offsetof(Schedule, turns), FLAG},
     {"prefetch", ON_KERNEL, offsetof(Schedule, prefetch), 0, 64},
@@ -51,8 +51,7 @@ Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule
     return copy;
 }
 
-/* The clauses of `parallel` are the first loops. */
-static int clause_count(const Module *hir) {
+int clause_count(const Module *hir) {
     int count = 0;
     for (const Op *op = hir->kernels.at[0]->body->first; op;
          op = op->kind == OP_PARALLEL ? op->blocks[0]->first : op->next)

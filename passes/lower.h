@@ -32,7 +32,7 @@ typedef struct {
     const Loop *loop; /* the sequential loop that fills it; NULL if it is filled once per work item */
 } RingUse;
 
-typedef struct {
+typedef struct Lowering {
     Arena *arena;
     Builder b;
     Module *module;
@@ -48,7 +48,11 @@ typedef struct {
     VEC(Allocation) allocations;
     VEC(RingUse) rings;
     VEC(Decision) decisions;
-    bool warps_own_results;       /* after a split sum, each warp has its results in another CTA */
+    bool warps_own_results; /* after a split sum, each warp has its results in another CTA */
+    /* A split over two launches: the first one's temporaries and its clause over them; and in the second, the first. */
+    VEC(const Param *) parts;
+    Value *part;
+    const struct Lowering *whole;
     const char *refusal, *remedy; /* why this schedule cannot be met, and what would fit */
     Span refusal_span;
 } Lowering;
@@ -177,8 +181,13 @@ Value *mask_tail(Lowering *l, Value *value, int axis, Value *fill);
 bool tail_is_zero(Lowering *l, Value *value, int axis);
 void add_mask(Lowering *l, Op *write, Value *mask);
 
-/* split.c. It moves the builder. */
-Value *lower_peer_sum(Lowering *l, const Op *op, Value *part, int warps);
+/* split.c, split_launches.c */
+Op *summing_loop(Lowering *l);                                            /* NULL after refuse() */
+Value *lower_peer_sum(Lowering *l, const Op *op, Value *part, int warps); /* moves the builder */
+bool finish_split(Lowering *l, const Module *hir);
+
+/* distribute.c */
+const Expr *host_expr(Lowering *l, Value *value); /* NULL unless it follows from the dimensions alone */
 
 /* shared.c */
 Buffer *buffer_add(Lowering *l, const char *name, Elem elem, int rank, const int *shape, Lifetime lifetime, Ring *ring);
@@ -197,6 +206,7 @@ bool legalize_products(Lowering *l);
 bool compact_loads(Lowering *l);
 bool pack_operands(Lowering *l);
 bool split_sums(Lowering *l);
+bool split_launches(Lowering *l);
 bool regroup_exponents(Lowering *l);
 
 bool take_turns(Lowering *l);

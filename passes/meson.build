@@ -36,6 +36,7 @@ passes_sources = files(
   'specialize.c',
   'spill.c',
   'split.c',
+  'split_launches.c',
   'stage.c',
   'store.c',
   'summary.c',

@@ -10,7 +10,8 @@ static const Pass passes[] = {
     {"simplify", simplify},
     {"canonicalize", canonicalize_ops},
     {"regroup", regroup_exponents},
-    {"masks", mask_tails}, /* these two need the loops over whole tiles, which distribute takes apart */
+    {"launches", split_launches}, /* while tiles still have their own lengths */
+    {"masks", mask_tails},        /* these two need the loops over whole tiles, which distribute takes apart */
     {"products", legalize_products},
     {"compact", compact_loads}, /* after products, whose strips make scales constant */
     {"pack", pack_operands},    /* once each load has the shape that it keeps */
@@ -43,5 +44,5 @@ bool run_passes(Lowering *l) {
 
 bool lower(Lowering *l, const Module *hir) {
     specialize(l, hir);
-    return run_passes(l);
+    return run_passes(l) && (!l->parts.count || l->request->stop_after || finish_split(l, hir));
 }

@@ -17,7 +17,7 @@ typedef enum {
     ORDER_PAIRED,  /* last with first, and so on inwards, for a persistent grid */
 } Order;
 typedef enum { PACK_NEVER, PACK_ALWAYS, PACK_IF_SLOW } Packing; /* lowering turns the last into one of the others */
-typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit; /* the fastest family that may be tried */
+typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit;         /* the fastest family that may be tried */
 
 typedef struct {
     int size;    /* of a tile */
@@ -61,3 +61,4 @@ Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule
 bool schedule_pin(Compiler *c, const Module *hir, Pins pins, Schedule *values, Schedule *pinned);
 void schedule_overlay(const Module *hir, Schedule *schedule, const Schedule *values, const Schedule *pinned);
 Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule); /* every knob that applies */
+int clause_count(const Module *hir); /* the clauses of `parallel` are the first loops */

@@ -5,6 +5,12 @@
 static void copy_signature(Lowering *l, const Module *hir) {
     Module *module = l->module;
     *module = (Module){.name = hir->name, .target = l->target, .conditions = hir->conditions, .loops = hir->loops};
+    if (l->whole) { /* a further launch of the same module */
+        module->params = l->whole->module->params;
+        module->dims = l->whole->module->dims;
+        module->value_count = l->whole->module->value_count;
+        return;
+    }
     EACH (param, hir->params) {
         Param *copy = arena_copy(l->arena, *param, sizeof **param);
         if (copy->rank) copy->facts = l->request->facts[copy->index];

@@ -23,15 +23,16 @@ static bool carry_only_sums(const Table *users, const Op *loop, int carry) {
 static bool writes(const Op *op) { return op_has(op, WRITES); }
 
 /* The first loop of a work item, if it only sums and nothing is written before it ends. */
-static Op *summing_loop(Lowering *l) {
+Op *summing_loop(Lowering *l) {
     Op *loop = l->kernel->body->first;
     while (loop && loop->kind != OP_FOR && !writes(loop)) loop = op_following(loop, l->kernel->body);
-    if (!loop || !loop->parent->owner || loop->parent->owner->kind != OP_PARALLEL || op_holds(loop, writes))
-        return NULL;
+    bool sums = loop && loop->parent->owner && loop->parent->owner->kind == OP_PARALLEL && !op_holds(loop, writes);
     Table users = find_users(l);
-    for (int carry = 0; carry < loop->results.count; carry++)
-        if (!carry_only_sums(&users, loop, carry)) return NULL;
-    return loop;
+    for (int carry = 0; sums && carry < loop->results.count; carry++) sums = carry_only_sums(&users, loop, carry);
+    if (!sums)
+        refuse(l, (Span){0},
+               "`split` needs a first loop that only adds to tiles of 32-bit sums, with nothing written before it");
+    return sums ? loop : NULL;
 }
 
 static bool same_place(const Op *a, const Op *b) {
@@ -67,19 +68,18 @@ static void take_stretch(Lowering *l, Op *loop, Value *rank) {
 }
 
 bool split_sums(Lowering *l) {
-    int split = l->kernel->cluster = l->schedule->split;
+    int split = l->schedule->split;
     if (split == 1) return true;
     Op *loop = summing_loop(l);
-    if (!loop)
-        return refuse(
-            l, (Span){0},
-            "`split` needs a first loop that only adds to tiles of 32-bit sums, with nothing written before it");
+    if (!loop) return false;
+    place_before(l, loop);
+    if (l->part) return take_stretch(l, loop, l->part), true;
+    l->kernel->cluster = split;
     for (int i = 0; i < l->module->loops.count; i++)
         if (l->schedule->loops[i].cluster > 1)
             return refuse(l, loop->span, "`split` takes the whole cluster, so `cluster` must be all ones");
     if (team_count(l) > 1) return refuse(l, loop->span, "`split` cannot be combined with `pingpong`");
     l->warps_own_results = stays_in_warps(l, loop);
-    place_before(l, loop);
     Value *rank = make_index(l, OP_RANK);
     take_stretch(l, loop, rank);
 

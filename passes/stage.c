@@ -88,8 +88,7 @@ static void mark_sinks(Staging *s, const Block *block) {
 
 static bool inside_work_item(const Op *op) {
     const Op *owner = op->parent->owner;
-    while (owner && !owner->attrs.items)
-        owner = owner->parent->owner;
+    while (owner && !owner->attrs.items) owner = owner->parent->owner;
     return owner;
 }
 
@@ -167,7 +166,7 @@ static const Loop *choose_multicast(const Staging *s, const Site *site, const Op
     const Loop *best = NULL;
     int best_size = 1, rows = site->buffer->shape[0];
     if (site->method != COPY_TMA || site->strip_rows || !site->buffer->swizzle_bytes ||
-        control_of(s, load->parent) & ~FROM_MEMORY || l->schedule->split > 1)
+        control_of(s, load->parent) & ~FROM_MEMORY || (l->schedule->split > 1 && !l->part))
         return NULL;
     EACH (loop, l->module->loops) {
         int size = l->schedule->loops[(*loop)->index].cluster;
