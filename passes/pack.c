@@ -1,4 +1,4 @@
-/* Copies an operand that the fastest loads cannot read into a temporary that they can, in a launch of its own:
+/* Copies operands that the fastest loads cannot read into temporaries that they can, in a launch ahead of the kernel:
  *
  *     %x = load a[%m, %k]      becomes      a.packed[i, j] = a[i, j] for all i and j;  then  %x = load a.packed[%m, %k]
  *
@@ -10,7 +10,7 @@
 #include <math.h>
 
 enum { VECTOR_BITS = 128, COPY_WARPS = 4, COPY_ELEMENTS = 4096, LONGEST_ROW = 256, TURNED_ROW = 64 };
-enum { MAX_PACKED = 8, LEAST_READS = 4, LEAST_BYTES_READ = 4 << 20 };
+enum { MAX_PACKED = 16, LEAST_READS = 4, LEAST_BYTES_READ = 4 << 20 };
 
 /* A copy costs two trips through memory and a launch, so it pays where the slow path would make several long ones. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule) {
@@ -98,46 +98,83 @@ static int covering_size(const Lowering *l, const Expr *length, int most) {
     return size;
 }
 
-/* Opens a `parallel` clause over an axis, moves the builder into it, and gives its variable. */
-static Value *open_clause(Lowering *l, const Expr *length, int step) {
-    Loop *loop = NEW(l->arena, Loop);
-    *loop = (Loop){"position", l->module->loops.count, l->b.span};
-    PUSH(l->arena, l->module->loops, loop);
-    l->schedule->loops[loop->index] = (LoopPlan){.size = step, .cluster = 1};
-    Op *clause = make_for(l, make_int(l, 0), make_expr(l, length), make_int(l, step));
-    clause->kind = OP_PARALLEL;
-    clause->attrs.loop = loop;
-    place_at_start(l, clause->blocks[0]);
-    return loop_index(clause);
+typedef struct {
+    const Param *source, *packed;
+    int steps[MAX_RANK]; /* of a work item's tile, which runs along the contiguous axes of both tensors */
+    int outer;           /* the tile's other axis beside the temporary's contiguous one */
+    Value *counts[MAX_RANK], *items;
+} Copy;
+
+typedef VEC(Copy) Copies;
+
+static void cut_into_items(Lowering *l, Copy *copy) {
+    const Param *packed = copy->packed;
+    int inner = packed->facts.unit_axis, outer = copy->source->facts.unit_axis, rank = packed->rank;
+    bool turns = outer != NO_AXIS && outer != inner;
+    copy->outer = turns ? outer : rank - 1 - (inner == rank - 1);
+    int columns = covering_size(l, packed->shape[inner], rank == 1 ? COPY_ELEMENTS : turns ? TURNED_ROW : LONGEST_ROW);
+    copy->items = make_int(l, 1);
+    for (int i = 0; i < rank; i++) {
+        copy->steps[i] = i == inner         ? columns
+                         : i == copy->outer ? covering_size(l, packed->shape[i], COPY_ELEMENTS / columns)
+                                            : 1;
+        copy->counts[i] = make_with(l, OP_CDIV, make_expr(l, packed->shape[i]), copy->steps[i]);
+        copy->items = make(l, OP_MUL, copy->items, copy->counts[i]);
+    }
 }
 
-/* Each work item copies a tile that runs along the contiguous axes of both tensors. */
-static void build_copy(Lowering *l, const Param *source, const Param *packed) {
-    int inner = packed->facts.unit_axis, outer = source->facts.unit_axis, rank = packed->rank;
-    bool turns = outer != NO_AXIS && outer != inner;
-    if (!turns) outer = rank - 1 - (inner == rank - 1);
-    int columns = covering_size(l, packed->shape[inner], rank == 1 ? COPY_ELEMENTS : turns ? TURNED_ROW : LONGEST_ROW);
+/* Tells the analysis of ranges what the launch checks of the number of work items. */
+static Value *bounded(Lowering *l, Value *count, int least) {
+    return make_with(l, OP_MAX, make_with(l, OP_MIN, count, MAX_ITEMS), least);
+}
 
-    int rows = rank == 1 ? 1 : covering_size(l, packed->shape[outer], COPY_ELEMENTS / columns);
-    Type tile = {source->elem, 2, {{rows}, {columns}}};
+static void copy_item(Lowering *l, const Copy *copy, Value *item) {
+    int rank = copy->packed->rank, inner = copy->packed->facts.unit_axis;
+    Type tile = {copy->packed->elem, 2, {{rank > 1 ? copy->steps[copy->outer] : 1}, {copy->steps[inner]}}};
     Value *operands[MAX_RANK + 1];
-    for (int i = 0; i < rank; i++)
-        if (i != inner) operands[i] = open_clause(l, packed->shape[i], i == outer ? rows : 1);
-    operands[inner] = open_clause(l, packed->shape[inner], columns);
-    for (int i = 0; i < rank; i++) {
-        if (i != inner && i != outer) continue;
+    item = bounded(l, item, 0);
+    for (int i = rank; i--;) {
+        Value *count = bounded(l, copy->counts[i], 1);
+        operands[i] = make_with(l, OP_MUL, make(l, i ? OP_MOD : OP_MIN, item, count), copy->steps[i]);
+        item = make(l, OP_FLOORDIV, item, count);
+        if (i != inner && i != copy->outer) continue;
         Value *positions = make(l, OP_ADD, make_iota(l, ELEM_I64, tile.lens[i == inner]), operands[i]);
         operands[i] = make_along(l, positions, i == inner, tile);
     }
-    operands[rank] = build_value(&l->b, OP_LOAD, tile, (Values){operands, rank}, &(Attrs){.param = source});
-    make_op(l, OP_STORE, (Values){operands, rank + 1}, (Attrs){.param = packed});
+    operands[rank] = build_value(&l->b, OP_LOAD, tile, (Values){operands, rank}, &(Attrs){.param = copy->source});
+    make_op(l, OP_STORE, (Values){operands, rank + 1}, (Attrs){.param = copy->packed});
 }
 
-/* The copy is a kernel like any other, with loops and a schedule of its own. */
-static bool add_launch(Lowering *l, const Param *source, const Param *packed) {
+/* One `parallel` clause counts through the items of each copy in turn. */
+static void build_copies(Lowering *l, Copies copies) {
+    Value *total = make_int(l, 0);
+    EACH (copy, copies) {
+        cut_into_items(l, copy);
+        total = make(l, OP_ADD, total, copy->items);
+    }
+    Loop *loop = arena_copy(l->arena, &(Loop){"item"}, sizeof *loop);
+    PUSH(l->arena, l->module->loops, loop);
+    Op *clause = make_for(l, make_int(l, 0), total, make_int(l, 1));
+    clause->kind = OP_PARALLEL;
+    clause->attrs.loop = loop;
+    place_at_start(l, clause->blocks[0]);
+    Value *item = loop_index(clause);
+    EACH (copy, copies) {
+        l->b.span = copy->source->span;
+        if (copy == &copies.at[copies.count - 1]) return copy_item(l, copy, item);
+        Op *branch = make_if(l, make(l, OP_LT, item, copy->items));
+        place_at_start(l, branch->blocks[0]);
+        copy_item(l, copy, item);
+        place_at_start(l, branch->blocks[1]);
+        item = make(l, OP_SUB, item, copy->items);
+    }
+}
+
+/* The launch is a kernel like any other, with a loop and a schedule of its own. */
+static bool add_launch(Lowering *l, Copies copies) {
     Module module = {l->module->name, l->target, .params = l->module->params, .dims = l->module->dims,
                      .value_count = l->module->value_count};
-    Schedule schedule = {NEW_ARRAY(l->arena, LoopPlan, MAX_RANK),
+    Schedule schedule = {&(LoopPlan){.size = 1, .cluster = 1},
                          NEW_ARRAY(l->arena, ParamPlan, module.params.count),
                          .warps = COPY_WARPS,
                          .split = 1,
@@ -145,27 +182,30 @@ static bool add_launch(Lowering *l, const Param *source, const Param *packed) {
                          .occupancy = 1,
                          .depth = 1,
                          .dependent = l->schedule->dependent};
-    Lowering copy = {l->arena,
-                     {l->arena, &module, .span = source->span},
-                     &module,
-                     NEW(l->arena, Kernel),
-                     .target = l->target,
-                     .request = l->request,
-                     .schedule = &schedule};
-    const char *name = arena_printf(l->arena, "%s.pack.%s", l->kernel->name, source->name);
-    *copy.kernel = (Kernel){name, make_block(&copy, NULL), .cluster = 1};
-    PUSH(l->arena, module.kernels, copy.kernel);
-    place_at_start(&copy, copy.kernel->body);
-    build_copy(&copy, source, packed);
-    if (!run_passes(&copy)) return refuse(l, source->span, "`%s` cannot be packed: %s", source->name, copy.refusal);
+
+    Lowering launch = {l->arena,
+                       {l->arena, &module},
+                       &module,
+                       NEW(l->arena, Kernel),
+                       .target = l->target,
+                       .request = l->request,
+                       .schedule = &schedule};
+    *launch.kernel =
+        (Kernel){arena_printf(l->arena, "%s.pack", l->kernel->name), make_block(&launch, NULL), .cluster = 1};
+    PUSH(l->arena, module.kernels, launch.kernel);
+    place_at_start(&launch, launch.kernel->body);
+    build_copies(&launch, copies);
+    if (!run_passes(&launch)) return refuse(l, launch.refusal_span, "`pack` cannot be met: %s", launch.refusal);
     l->module->value_count = module.value_count;
-    l->module->kernels.at[l->module->kernels.count - 1] = copy.kernel;
+    l->module->kernels.at[0] = launch.kernel;
     PUSH(l->arena, l->module->kernels, l->kernel);
     return true;
 }
 
-static bool pack_operand(Lowering *l, const Table *users, const Param *param) {
-    int *pack = &l->schedule->params[param->index].pack, axis = NO_AXIS;
+/* Points the tensor's loads at a new temporary, and gives that; NULL if it would be no faster and no pin demands it. */
+static const Param *pack_operand(Lowering *l, const Table *users, const Param *param) {
+    ParamPlan *plan = &l->schedule->params[param->index];
+    int axis = NO_AXIS;
     Ops loads = {0};
     WALK (op, l->kernel->body) {
         if (op->attrs.param != param) continue;
@@ -173,13 +213,13 @@ static bool pack_operand(Lowering *l, const Table *users, const Param *param) {
         if (axis == NO_AXIS) axis = wanted_axis(l, users, op);
     }
     bool suits = axis == param->facts.unit_axis && param->facts.align_bytes * 8 >= VECTOR_BITS && !param->interleaved;
-    *pack = loads.count && (*pack == PACK_ALWAYS || (axis != NO_AXIS && !suits));
-    if (!*pack) return true;
+    plan->pack = loads.count && (plan->pack == PACK_ALWAYS || (axis != NO_AXIS && !suits));
+    if (!plan->pack) return NULL;
     Param *packed = add_temporary(l, param, axis == NO_AXIS ? param->rank - 1 : axis);
-    l->schedule->params[packed->index] = l->schedule->params[param->index];
+    l->schedule->params[packed->index] = *plan;
     EACH (load, loads) (*load)->attrs.param = packed;
     decide(l, loads.at[0]->span, arena_printf(l->arena, "load %s", param->name), "pack", NULL);
-    return add_launch(l, param, packed);
+    return packed;
 }
 
 bool pack_operands(Lowering *l) {
@@ -189,11 +229,14 @@ bool pack_operands(Lowering *l) {
     ParamPlan *plans = NEW_ARRAY(l->arena, ParamPlan, count + asked);
     l->schedule->params = memcpy(plans, l->schedule->params, count * sizeof *plans);
     Table users = find_users(l);
+    Copies copies = {0};
     for (int i = 0; i < count; i++) {
-        if (l->module->kernels.count > MAX_PACKED && plans[i].pack == PACK_ALWAYS)
-            return refuse(l, l->module->params.at[i]->span, "at most %d tensors can be packed", MAX_PACKED);
-        if (l->module->kernels.count > MAX_PACKED) plans[i].pack = PACK_NEVER;
-        if (plans[i].pack && !pack_operand(l, &users, l->module->params.at[i])) return false;
+        const Param *param = l->module->params.at[i];
+        if (copies.count == MAX_PACKED && plans[i].pack == PACK_ALWAYS)
+            return refuse(l, param->span, "at most %d tensors can be packed", MAX_PACKED);
+        if (copies.count == MAX_PACKED) plans[i].pack = PACK_NEVER;
+        const Param *packed = plans[i].pack ? pack_operand(l, &users, param) : NULL;
+        if (packed) PUSH(l->arena, copies, {param, packed});
     }
-    return true;
+    return !copies.count || add_launch(l, copies);
 }
