@@ -76,7 +76,7 @@ static Param *add_temporary(Lowering *l, const Param *source, int unit_axis) {
     packed->index = l->module->params.count;
     packed->access = ACCESS_TEMPORARY;
     packed->interleaved = false;
-    packed->facts = (Facts){unit_axis, VECTOR_BITS / 8, .mappable = source->facts.narrow};
+    packed->facts = (Facts){unit_axis, VECTOR_BITS / 8, .mappable = source->facts.narrow && source->rank <= 5};
     const Expr *vector = expr_const(l->arena, VECTOR_BITS / elem_bits(source->elem)), **shape = packed->shape;
     for (int i = 0; i < packed->rank; i++) /* no map describes an empty tensor */
         shape[i] = expr_binary(l->arena, EXPR_MAX, shape[i], expr_const(l->arena, 1));

@@ -109,7 +109,8 @@ class Loops(Values):
             return self.pick(["matmul({}, {}, f32)", "(({} @ {}) as f32)"]).format(*sides)
         return self.pick(["({} @ {})"] * 4 + ["matmul({}, {})"] + ["matmul({}, {}, fast = true)"] * fast).format(*sides)
 
-    def inner_axis(self, shape, room):
+    def inner_axis(self, elem, shape, room):
+        room = min(room, 24) if elem == "f64" else room  # so that its operands fit the smallest shared memory
         fixed = [loop for loop in self.loops if loop.kind == "tiles" and not loop.free and loop not in shape]
         fixed = [loop for loop in fixed if loop.size <= room]
         if fixed and self.chance(0.6):
@@ -118,13 +119,13 @@ class Loops(Values):
 
     def product(self, elem, shape, limit, depth):
         room = exact(elem, min(limit, 2**30))
-        inner = self.inner_axis(shape, room)
+        inner = self.inner_axis(elem, shape, room)
         text = self.multiply(elem, shape, inner, room // inner.size, depth)
         return f"abs({text})" if elem == "f16" else text  # a bare one could not be widened after a `let`
 
     def narrow_product(self, elem, shape, limit, depth):
         room = exact(elem, limit)
-        inner = self.inner_axis(shape, room)
+        inner = self.inner_axis(elem, shape, room)
         return f"max({self.multiply(elem, shape, inner, room // inner.size, depth)}, -9)"
 
     def chunk(self, elem, shape, limit, depth):
@@ -189,7 +190,7 @@ class Loops(Values):
     def accumulate(self, name, elem, shape, loop, most_term, depth):
         inner = loop
         if loop.kind == "range":
-            inner = self.inner_axis(shape, max(most_term, 1))
+            inner = self.inner_axis(elem, shape, max(most_term, 1))
             most_term //= inner.size
         scales = elem != "f16" and most_term >= 36 and self.chance(0.25)
         text = self.multiply(elem, shape, inner, max(most_term // (4 if scales else 1), 1), depth)
