@@ -219,6 +219,7 @@ bool sink(Lowering *l);
 bool place_waits(Lowering *l);
 bool use_tensor_memory(Lowering *l);
 bool narrow_integers(Lowering *l);
+bool count_registers(Lowering *l);
 
 /* tensor_memory.c */
 int count_tensor_products(const Block *block);

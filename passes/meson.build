@@ -24,6 +24,7 @@ passes_sources = files(
   'pieces.c',
   'pipeline.c',
   'plan.c',
+  'pressure.c',
   'products.c',
   'profile.c',
   'regroup.c',

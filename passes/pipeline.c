@@ -26,6 +26,8 @@ static const Pass passes[] = {
     {"turns", take_turns},
     {"tensor_memory", use_tensor_memory}, /* until here a tcgen05 product passes for one that finishes at once */
     {"narrow", narrow_integers},          /* last, since the analyses of indices follow only i64 */
+    {"narrow", narrow_integers}, /* last, since the analyses of indices follow only i64 */
+    {"pressure", count_registers},
 };
 
 const char *pass_name(int index) { return index < COUNT(passes) ? passes[index].name : NULL; }

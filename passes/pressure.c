@@ -1,0 +1,252 @@
+/* Counts the registers that each role of finished TIR needs at its busiest point, and moves spare ones to a role that
+ * is short. A schedule that is still short is marked, so that another can be preferred.
+ *
+ * ptxas orders the instructions of a block as it likes, a register at a time. So a value is `deferred` where making it
+ * just before its use is cheaper than holding it: it then takes no registers, and keeps its operands alive instead.
+ * Views and slices always are; a slice keeps only its share of the source. The count is a walk backwards. */
+#include "passes/lower.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    WHOLE = 1 << 12,       /* shares of a value are counted in these parts */
+    WORKING_REGISTERS = 0, /* addresses, ring positions and temporaries, as fitted to `ptxas -v` */
+    REGISTER_STEP = 8,     /* of setmaxnreg */
+};
+
+typedef struct {
+    int words;       /* if it is held */
+    int backing;     /* the words that it stands for, if it is deferred */
+    unsigned varies; /* a bit for each axis along which its elements may differ */
+    bool deferred, positional;
+    int last_use; /* an op's order */
+    int live;     /* the share that is needed from here on */
+} Holding;
+
+typedef struct {
+    Value *value;
+    int share;
+} Demand;
+
+typedef struct {
+    int tiles, scalars; /* in parts of a register */
+} Count;
+
+typedef struct {
+    Lowering *l;
+    Table users;
+    Holding *holdings;         /* by value id */
+    int *writes_before;        /* by an op's order */
+    VEC(Demand) pending, undo; /* `undo` holds the shares that were live before each change */
+    Count now, peak;
+    Span peak_span;
+} Pressure;
+
+static Holding *holding(const Pressure *p, const Value *value) { return &p->holdings[value->id]; }
+
+static bool renames(const Op *op) {
+    return op->kind == OP_VIEW || op->kind == OP_SLICE || op->kind == OP_RESHAPE || op->kind == OP_CONCAT ||
+           op->kind == OP_BITCAST || op->kind == OP_WINDOW;
+}
+
+static unsigned varying_axes(const Pressure *p, const Value *value) {
+    const Op *op = value->op;
+    unsigned varies = 0;
+    if (value_op(value, OP_VIEW)) {
+        for (int axis = 0; axis < value->type.rank; axis++)
+            if (op->attrs.axes.at[axis] != NO_AXIS)
+                varies |= (holding(p, op->operands.at[0])->varies >> op->attrs.axes.at[axis] & 1) << axis;
+        return varies;
+    }
+    if (!op_has(op, ELEMENTWISE) && op->kind != OP_SLICE) return (1u << value->type.rank) - 1;
+    EACH (operand, op->operands) varies |= holding(p, *operand)->varies;
+    return varies;
+}
+
+static int count_words(const Value *value, unsigned varies) {
+    const Layout *layout = value->type.layout;
+    const Op *op = value->op;
+    if (value->type.shared || (!value->type.rank && !op->operands.count && op_has(op, PURE))) return 0;
+    if (op->kind == OP_IOTA) return 1; /* one base, and a constant for each register */
+    int64_t bits = elem_bits(value->type.elem);
+    for (int i = 0; layout && i < layout->count; i++)
+        if (layout->modes[i].unit == UNIT_REGISTER && varies >> layout->modes[i].axis & 1)
+            bits *= layout->modes[i].size;
+    /* Narrow elements arrive packed only as far as one access reaches. */
+    if (op->kind == OP_LOAD) bits *= MAX(1, 32 / (MAX(1, op->attrs.vector) * elem_bits(value->type.elem)));
+    return (int)ceil_div(bits, 32);
+}
+
+/* The op that takes the value, if that is one op or a set of slices, in the value's own block. */
+static const Op *sole_taker(const Pressure *p, const Value *value) {
+    Ops users = users_of(&p->users, value);
+    EACH (user, users)
+        if ((*user)->parent != value->op->parent || (*user != users.at[0] && (*user)->kind != OP_SLICE)) return NULL;
+    return users.count ? users.at[users.count - 1] : NULL;
+}
+
+static void plan_holding(Pressure *p, Value *value) {
+    Holding *h = holding(p, value);
+    const Op *op = value->op;
+    h->varies = varying_axes(p, value);
+    h->backing = h->words = count_words(value, h->varies);
+    h->positional = op->kind == OP_IOTA || !value->type.rank;
+    if (op->blocks[0]) return;
+    const Op *taker = sole_taker(p, value);
+    if (op->kind == OP_LOAD || op->kind == OP_SHARED_LOAD) {
+        h->deferred = value->type.rank && taker && op_has(taker, ELEMENTWISE) &&
+                      p->writes_before[taker->order] == p->writes_before[op->order];
+        return;
+    }
+    if (!renames(op) && !op_has(op, ELEMENTWISE)) return;
+    int64_t freed = 0;
+    h->positional = true;
+    EACH (operand, op->operands) {
+        const Holding *source = holding(p, *operand);
+        h->positional &= source->positional;
+        if (renames(op) || !taker || source->last_use < taker->order) freed += source->backing;
+    }
+    h->deferred = renames(op) || (value->type.rank ? h->positional || (taker && freed < h->words)
+                                                   : op->kind == OP_CAST && value->type.elem == ELEM_I64);
+    if (h->deferred) h->backing = (int)MIN(freed, h->words);
+}
+
+static void plan_holdings(Pressure *p) {
+    Block *body = p->l->kernel->body;
+    int order = 0, writes = 0;
+    WALK (op, body) op->order = order++;
+    p->writes_before = NEW_ARRAY(p->l->arena, int, order);
+    WALK (op, body) {
+        p->writes_before[op->order] = writes;
+        writes += op_has(op, WRITES) || op->blocks[0];
+        EACH (operand, op->operands) holding(p, *operand)->last_use = op->order;
+    }
+    WALK (op, body) {
+        EACH (result, op->results) plan_holding(p, *result);
+        if (op->blocks[0]) EACH (arg, op->blocks[0]->args) plan_holding(p, *arg);
+    }
+}
+
+static void set_live(Pressure *p, Value *value, int share) {
+    Holding *h = holding(p, value);
+    if (!h->deferred) *(value->type.rank ? &p->now.tiles : &p->now.scalars) += (share - h->live) * h->words;
+    h->live = share;
+}
+
+static void change_live(Pressure *p, Value *value, int share) {
+    PUSH(p->l->arena, p->undo, {value, holding(p, value)->live});
+    set_live(p, value, share);
+}
+
+static void demand(Pressure *p, Value *first, int share) {
+    PUSH(p->l->arena, p->pending, {first, share});
+    while (p->pending.count) {
+        Demand next = p->pending.at[--p->pending.count];
+        const Holding *h = holding(p, next.value);
+        const Op *op = next.value->op;
+        int more = MIN(next.share, WHOLE - h->live);
+        if (!more) continue;
+        change_live(p, next.value, h->live + more);
+        if (!h->deferred) continue;
+        if (op->kind == OP_SLICE)
+            more = (int)ceil_div(more * type_elements(&next.value->type), type_elements(&op->operands.at[0]->type));
+        EACH (operand, op->operands) PUSH(p->l->arena, p->pending, {*operand, (*operand)->type.rank ? more : WHOLE});
+    }
+}
+
+static void end_lives(Pressure *p, Values values) {
+    EACH (value, values) change_live(p, *value, 0);
+}
+
+static int total(Count count) { return (int)ceil_div(count.tiles + count.scalars, WHOLE); }
+
+static void note_peak(Pressure *p, const Op *op, int extra_words) {
+    Count here = {p->now.tiles + extra_words * WHOLE, p->now.scalars};
+    if (total(here) <= total(p->peak)) return;
+    p->peak = here;
+    if (op->span.line) p->peak_span = op->span;
+}
+
+static void count_block(Pressure *p, const Block *block);
+
+/* What a loop reads from outside stays alive all through it. */
+static void count_loop(Pressure *p, const Op *loop) {
+    end_lives(p, loop->results);
+    WALK (op, loop->blocks[0])
+        EACH (operand, op->operands)
+            if ((*operand)->op->order < loop->order ||
+                ((*operand)->block && (*operand)->op != loop && (*operand)->op->order <= loop->order))
+                demand(p, *operand, WHOLE);
+    demand(p, loop_index(loop), WHOLE);
+    demand(p, loop->operands.at[LOOP_HI], WHOLE);
+    count_block(p, loop->blocks[0]);
+    end_lives(p, loop->blocks[0]->args);
+}
+
+/* Both branches start from what is alive after them, and whatever either needs is alive before. */
+static void count_branches(Pressure *p, const Op *branch) {
+    end_lives(p, branch->results);
+    int mark = p->undo.count;
+    count_block(p, branch->blocks[1]);
+    VEC(Demand) needed = {0};
+    for (int i = mark; i < p->undo.count; i++)
+        if (holding(p, p->undo.at[i].value)->live)
+            PUSH(p->l->arena, needed, {p->undo.at[i].value, holding(p, p->undo.at[i].value)->live});
+    while (p->undo.count > mark) {
+        Demand before = p->undo.at[--p->undo.count];
+        set_live(p, before.value, before.share);
+    }
+    count_block(p, branch->blocks[0]);
+    EACH (need, needed)
+        if (need->share > holding(p, need->value)->live) change_live(p, need->value, need->share);
+}
+
+/* A product by FMA holds four words of each of its rows and columns. */
+static int fma_words(const Op *mma) {
+    const Value *sum = op_result(mma);
+    return 4 * (count_words(sum, 1) + count_words(sum, 2)) / MAX(1, elem_bits(sum->type.elem) / 32);
+}
+
+static void count_block(Pressure *p, const Block *block) {
+    EACH_OP_REVERSED (op, block) {
+        if (op->kind == OP_ROLE) continue;
+        note_peak(p, op, op->kind == OP_MMA && op->attrs.atom->family == FAMILY_FMA ? fma_words(op) : 0);
+        if (op->kind == OP_FOR) count_loop(p, op);
+        else if (op->kind == OP_IF) count_branches(p, op);
+        else end_lives(p, op->results);
+        if (op->results.count && holding(p, op_result(op))->deferred) continue;
+        EACH (operand, op->operands) demand(p, *operand, WHOLE);
+        /* A product in flight still reads its A. */
+        for (int i = 0; op->kind == OP_AWAIT && i < op->operands.count; i++)
+            for (const Op *mma = value_op(op->operands.at[i], OP_MMA); mma;
+                 mma = mma->operands.count > 2 ? value_op(mma->operands.at[2], OP_MMA) : NULL)
+                demand(p, mma->operands.at[0], WHOLE);
+    }
+}
+
+typedef struct {
+    int registers;
+    Span span;
+} Need;
+
+/* Of the block and of every role in it. */
+static Need measure(Pressure *p, const Block *block) {
+    p->peak = (Count){0};
+    p->peak_span = (Span){0};
+    count_block(p, block);
+    if (getenv("FIT")) fprintf(stderr, "P %d %d %d\n", block->owner ? block->owner->attrs.first_warp : -1, p->peak.tiles / WHOLE, p->peak.scalars / WHOLE);
+    Need need = {total(p->peak) + WORKING_REGISTERS, p->peak_span};
+    EACH_OP (op, block) {
+        Need inner = op->kind == OP_ROLE ? measure(p, op->blocks[0]) : need;
+        if (inner.registers > need.registers) need = inner;
+    }
+    return need;
+}
+
+bool count_registers(Lowering *l) {
+    Pressure p = {l, find_users(l), NEW_ARRAY(l->arena, Holding, l->module->value_count)};
+    plan_holdings(&p);
+    measure(&p, l->kernel->body);
+    return true;
+}
