@@ -173,6 +173,31 @@ static Reg apply_in_place(Gen *g, const Op *op, int r) {
     }
 }
 
+/* a / b, with a >= 0 and b > 0. For `div.u64` ptxas calls a routine that needs more registers than a producer has, so
+ * numbers past 32 bits, which are rare, are divided a bit at a time instead. */
+static Val wide_quotient(Gen *g, Val a, Val b) {
+    Fork fork = fork_begin(g, int_below(g, ll_binary(g, LLVMOr, a, b), INT64_C(1) << 32));
+    Val small = ll_binary(g, LLVMUDiv, int_resize(g, a, g->i32, false), int_resize(g, b, g->i32, false));
+    Val quotient = ll_cast(g, LLVMZExt, small, g->i64), one = const_like(a, 1);
+    fork_else(g, &fork);
+    Val state[] = {a, const_like(a, 0), const_i32(g, 0)}; /* the quotient shifts in as a shifts out; the rest; steps */
+    Cycle cycle = cycle_begin(g, (Vals){state, COUNT(state)});
+    cycle_while(g, &cycle, int_below(g, state[2], 64));
+    Val rest = int_or(g, int_shl(g, state[1], 1), int_lshr(g, state[0], 63)), bits = int_shl(g, state[0], 1);
+    Val fits = ll_icmp(g, LLVMIntUGE, rest, b);
+    cycle_end(g, &cycle,
+              VALS(ll_select(g, fits, int_or(g, bits, one), bits), ll_select(g, fits, int_sub(g, rest, b), rest),
+                   int_offset(g, state[2], 1)));
+    fork_end(g, &fork, (Vals){&quotient, 1}, VALS(state[0]));
+    return quotient;
+}
+
+static bool divides_wide_scalars(Gen *g, const Op *op) {
+    const Type *type = &op_result(op)->type;
+    return op->attrs.natural && !type->rank && type->elem == ELEM_I64 &&
+           !LLVMIsConstant(scalar_int(g, op->operands.at[1]));
+}
+
 void emit_elementwise(Gen *g, const Op *op) {
     const Value *result = op_result(op), *first = op->operands.at[0];
     int count = tile_count(&result->type);
@@ -181,6 +206,9 @@ void emit_elementwise(Gen *g, const Op *op) {
     if (op->kind == OP_CAST) {
         for (int r = 0; r < count; r++) out[r] = tile_at(g, first, r);
         regs_convert(g, out, first->type.elem, out, result->type.elem, count);
+    } else if (divides_wide_scalars(g, op)) {
+        Val a = scalar_int(g, first), b = scalar_int(g, op->operands.at[1]), quotient = wide_quotient(g, a, b);
+        out->value = op->kind == OP_MOD ? int_sub(g, a, int_mul(g, quotient, b)) : quotient;
     } else if (apply_in_place(g, op, 0).value) {
         for (int r = 0; r < count; r++) out[r] = apply_in_place(g, op, r);
     } else if (has_paired_form(g, op->kind, first->type.elem)) {

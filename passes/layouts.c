@@ -161,6 +161,25 @@ Value *slice_registers(Lowering *l, Value *value, int axis, int start, int size,
     return build_value(&l->b, OP_SLICE, type, VALUES(value), &(Attrs){.axes = starts});
 }
 
+Value *slice_afresh(Lowering *l, Value *value, int axis, int start, int size, int fuel) {
+    if (!value->type.rank || size == value->type.lens[axis].size) return value;
+    const Op *op = value->op;
+    bool turns = op->kind == OP_VIEW && view_permutes(op);
+    if (!fuel || value->block || op->parent != l->b.block || !((op->kind == OP_SHARED_LOAD && op_reads_ring(op)) || turns || op_has(op, ELEMENTWISE)))
+        return slice_registers(l, value, axis, start, size, NULL);
+    Type type = value->type;
+    type.lens[axis].size = size;
+    type.layout = layout_sliced(l, type.layout, axis, start, size);
+    Values operands = {0};
+    EACH (operand, op->operands)
+        PUSH(l->arena, operands,
+             op->kind == OP_SHARED_LOAD ? window_at(l, *operand, axis, make_i32(l, start), size)
+             : slice_afresh(l, *operand, turns ? op->attrs.axes.at[axis] : axis, start, size, fuel - 1));
+    Value *piece = build_value(&l->b, op->kind, type, operands, &op->attrs);
+    piece->op->span = op->span;
+    return piece;
+}
+
 static Value *remake_slice(Inference *s, const Op *op, const Layout *layout) {
     Value *source = op->operands.at[0];
     if (slice_layout(s, op)) return remake(s, op, home_layout(s, source), layout);
@@ -276,6 +295,22 @@ static void infer_shared_write(Inference *s, Op *op) {
     EACH (operand, op->operands) *operand = in_layout(s, *operand, layout ? layout : window_layout(s, window));
 }
 
+/* An addition whose old values nobody reads is made from the tile's own layout, if that keeps a warp's lanes on
+ * neighbouring addresses. One instruction adds 16 bytes of floats where there is TMA, and else an element. */
+static void infer_blind_add(Inference *s, Op *op) {
+    Value *tile = op->operands.at[op->attrs.param->rank];
+    const Type *type = &tile->type;
+    bool vectors = target_has(s->l->target, CAP_TMA) && elem_is_float(type->elem) && type->elem != ELEM_F64;
+    Blocking blocking = {0};
+    int width = access_width(s->l, op, type, NULL, &blocking.axis);
+    blocking.vector = vectors && type_elements(type) >= (int64_t)width * s->warps * WARP_LANES ? width : 1;
+    const Layout *layout = natural_of(s, tile).layout;
+    if (!layout || layout_run(layout, blocking.axis) > 2 * (vectors ? width : 1) || !access_suits(s, op, type, layout))
+        layout = layout_blocked(s, type, blocking);
+    make_access(s, op, type, layout);
+    op_remove(op);
+}
+
 static bool reads_tile(const Op *op) {
     EACH (operand, op->operands)
         if ((*operand)->type.rank && !(*operand)->type.shared) return true;
@@ -286,6 +321,7 @@ static void infer_op(Inference *s, Op *op) {
     if (op->blocks[0]) return infer_structure(s, op);
     if (op->kind == OP_STORE) return lower_store(s, op);
     if (op->kind == OP_COPY || op->kind == OP_SHARED_STORE) return infer_shared_write(s, op);
+    if (op->kind == OP_ATOMIC_ADD && !op->results.count) return infer_blind_add(s, op);
     if (!op->results.count) return;
     Value *result = op_result(op);
     if (!result->type.rank && reads_tile(op)) {
@@ -336,6 +372,9 @@ static void infer_roles(Lowering *l, Block *block, int warps, int registers) {
 }
 
 bool infer_layouts(Lowering *l) {
+    Table users = find_users(l);
+    WALK (op, l->kernel->body)
+        if (op->kind == OP_ATOMIC_ADD && !users_of(&users, op_result(op)).count) op->results.count = 0;
     order_accesses(l);
     infer_roles(l, l->kernel->body, l->kernel->warps,
                 MIN(THREAD_REGISTERS, SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->kernel->ctas_per_sm)));

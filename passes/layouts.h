@@ -46,6 +46,8 @@ bool layout_is_padded(const Layout *layout, const Type *shape);
 Natural natural_of(Inference *s, Value *value);
 const Layout *home_layout(Inference *s, Value *value);              /* its natural layout, or a plain one */
 Value *in_layout(Inference *s, Value *value, const Layout *layout); /* a scalar comes back as it is */
+/* The same slice, but made here from the parts of its sources, where those are light and in this block. */
+Value *slice_afresh(Lowering *l, Value *value, int axis, int start, int size, int fuel);
 Value *slice_registers(Lowering *l, Value *value, int axis, int start, int size, const Layout *layout);
 
 /* spill.c: through shared memory. Tiles given to these already have layouts. */

@@ -124,6 +124,9 @@ Axes axes_without(int rank, int axis);   /* for a view that drops `axis` */
 Axes axes_inserting(int rank, int axis); /* for a view of this rank in which `axis` is new */
 Type type_without(Type type, int axis);
 
+/* motion.c */
+bool op_reads_ring(const Op *op); /* so it may be repeated, or moved, until the stage is released */
+
 /* simplify.c */
 void remove_dead(Lowering *l);
 void merge_equal(Lowering *l);
@@ -215,6 +218,7 @@ bool hoist(Lowering *l);
 bool slice_roles(Lowering *l);
 bool infer_layouts(Lowering *l);
 bool plan_shared(Lowering *l);
+bool prune_barriers(Lowering *l);
 bool sink(Lowering *l);
 bool place_waits(Lowering *l);
 bool use_tensor_memory(Lowering *l);

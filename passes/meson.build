@@ -1,6 +1,7 @@
 passes_sources = files(
   'access.c',
   'affine.c',
+  'barriers.c',
   'canonicalize.c',
   'choose.c',
   'compact.c',

@@ -5,6 +5,7 @@
 enum {
     ROOMY_REGISTERS = 96,   /* a sum up to this size leaves room for a second of its kind */
     WORKING_REGISTERS = 28, /* what ptxas wants beside an instruction's own */
+    FRESH_DEPTH = 6, /* of the ops that compute an operand a step at a time */
 };
 
 typedef struct {
@@ -187,9 +188,10 @@ static Value *operand_piece(Inference *s, const Operand *operand, const Tiling *
         bool in_place = operand->value->type.shared && tiling->atom->family != FAMILY_SYNC;
         return in_place ? window : read_shared(l, window, tiling_layout(l, tiling, fragment, depth));
     }
+    int fuel = natural_of(s, value).attachment == FIXED ? 0 : FRESH_DEPTH;
     value = in_layout(s, value, tiling_layout(l, whole, fragment, value->type.lens[!side].size));
-    value = slice_registers(l, value, side, first, size, NULL);
-    return convert(s, slice_registers(l, value, !side, start, depth, NULL), tiling_layout(l, tiling, fragment, depth));
+    value = slice_registers(l, slice_afresh(l, value, !side, start, depth, fuel), side, first, size, NULL);
+    return convert(s, value, tiling_layout(l, tiling, fragment, depth));
 }
 
 /* A factor needs the product apart from the running sum. Where both would not fit, it takes two passes. */

@@ -1,15 +1,20 @@
 /* Moves ops to where they cost least: invariant ones out of loops, and cheap tiles down to their first use. */
 #include "passes/lower.h"
 
+enum { FUEL = 32 }; /* ops that one move may take along */
+
+static bool is_movable(const Op *op) {
+    return op_has(op, ELEMENTWISE) || op->kind == OP_VIEW || op_reads_input(op) ||
+           (!op->operands.count && op_has(op, PURE));
+}
+
 /* Whether the value is defined outside the loop, or can be moved there along with what it needs. */
 static bool hoist_value(Op *loop, Value *value, bool commit, int *fuel) {
     if (value->block ? !op_within(value->block->first, loop->blocks[0]) : !op_within(value->op, loop->blocks[0]))
         return true;
     Op *op = value->op;
     if (value->block || op->parent != loop->blocks[0] || --*fuel < 0) return false;
-    if (!op_has(op, ELEMENTWISE) && op->kind != OP_VIEW && !op_reads_input(op) &&
-        (op->operands.count || !op_has(op, PURE)))
-        return false;
+    if (!is_movable(op)) return false;
     EACH (operand, op->operands)
         if (!hoist_value(loop, *operand, commit, fuel)) return false;
     if (commit) op_move(op, loop->parent, loop);
@@ -28,25 +33,60 @@ static void hoist_from(Block *block) {
         for (int i = 0; i < 2 && op->blocks[i]; i++) hoist_from(op->blocks[i]);
         Op *loop = block->owner;
         if (loop && loop->kind == OP_FOR && worth_hoisting(op, loop) &&
-            hoist_value(loop, op_result(op), false, &(int){32}))
-            hoist_value(loop, op_result(op), true, &(int){32});
+            hoist_value(loop, op_result(op), false, &(int){FUEL}))
+            hoist_value(loop, op_result(op), true, &(int){FUEL});
+    }
+}
+
+/* Whether the value is defined ahead of `place`, or can be moved there along with what it needs. */
+static bool raise_value(Op *place, Value *value, bool commit, int *fuel) {
+    Op *op = value->op;
+    if (value->block || op->parent != place->parent || op->order < place->order) return true;
+    if (--*fuel < 0 || !is_movable(op)) return false;
+    EACH (operand, op->operands)
+        if (!raise_value(place, *operand, commit, fuel)) return false;
+    if (commit) op_move(op, place->parent, place), op->order = place->order - 1;
+    return true;
+}
+
+static int64_t tile_bits(const Value *tile) { return type_elements(&tile->type) * elem_bits(tile->type.elem); }
+
+/* No load passes the barriers of a reduction by itself, and each wait for memory is as long as the first. So the loads
+ * that follow a reduction join those ahead of it, up to as much again. A product needs the registers more. */
+static void raise_loads(Block *block) {
+    int order = 0;
+    EACH_OP (op, block) {
+        if (op->kind == OP_MATMUL || op->blocks[0]) return;
+        op->order = ++order;
+    }
+    Op *reduction = NULL;
+    int64_t room = 0;
+    for (Op *op = block->first, *next; op; op = next) {
+        next = op->next;
+        if (!reduction && op_has(op, REDUCES)) reduction = op;
+        if (!op_reads_input(op)) continue;
+        room += reduction ? -tile_bits(op_result(op)) : tile_bits(op_result(op));
+        if (reduction && room >= 0 && raise_value(reduction, op_result(op), false, &(int){FUEL}))
+            raise_value(reduction, op_result(op), true, &(int){FUEL});
     }
 }
 
 bool hoist(Lowering *l) {
     /* Twice, since what leaves an inner loop lands behind the walk of the outer one. */
     for (int round = 0; round < 2; round++) hoist_from(l->kernel->body);
+    WALK (op, l->kernel->body)
+        if (op->kind == OP_FOR) raise_loads(op->blocks[0]);
     return true;
 }
 
-static bool reads_ring(const Op *op) {
+bool op_reads_ring(const Op *op) {
     if (op->kind != OP_SHARED_LOAD && op->kind != OP_SHARED_GATHER) return false;
     return value_op(op->operands.at[0]->op->operands.at[0], OP_WAIT);
 }
 
 /* A light value is made from positions, scalars and rings alone, so waiting to make it keeps no other tile alive. */
 static bool is_light(const Op *op, const bool *light) {
-    if (reads_ring(op) || op->kind == OP_IOTA) return true;
+    if (op_reads_ring(op) || op->kind == OP_IOTA) return true;
     if (!op_has(op, PURE) || op_has(op, REDUCES) || op->kind == OP_CUMSUM || op->kind == OP_WINDOW) return false;
     bool follows = op_result(op)->type.rank;
     EACH (operand, op->operands) {

@@ -139,7 +139,7 @@ static Value *zero_in_ring(Lowering *l, const Op *select) {
     place_at_start(l, when_short->blocks[0]);
     make_op(l, OP_SHARED_STORE,
             VALUES(window, make_splat(l, select->operands.at[2], type), make(l, OP_NOT, mask, NULL)), (Attrs){0});
-    make_op(l, OP_FENCE, NO_VALUES, (Attrs){0});
+    if (target_has(l->target, CAP_TMA)) make_op(l, OP_FENCE, NO_VALUES, (Attrs){0});
     make_op(l, OP_SYNC, NO_VALUES, (Attrs){0});
     place_after(l, when_short);
     return read_window(l, window, type);

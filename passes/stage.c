@@ -112,14 +112,15 @@ static bool is_operand_load(const Staging *s, const Op *op) {
     return op->kind == OP_LOAD && op_result(op)->type.rank == 2 && s->sinks[op_result(op)->id] & FEEDS_PRODUCT;
 }
 
-/* Whether every use is as an operand, perhaps transposed or sliced, of a product that reads shared memory itself. */
+/* Whether every use is as an operand, perhaps transposed or sliced, of a product; or, with `any`, whether some use
+ * is by a product that reads shared memory itself. */
 static bool read_in_place(const Staging *s, const Value *value, bool any) {
     Ops users = users_of(&s->users, value);
     EACH (user, users) {
         const Op *op = *user;
         bool passes = op->kind == OP_SLICE || (op->kind == OP_VIEW && view_permutes(op));
         bool direct = passes ? read_in_place(s, op_result(op), any)
-                             : op->kind == OP_MATMUL && atom_is_described(op->attrs.atom) &&
+                             : op->kind == OP_MATMUL && (!any || atom_is_described(op->attrs.atom)) &&
                                    (op->operands.at[0] == value || op->operands.at[1] == value ||
                                     (op->attrs.atom->scale_run && value->type.elem == op->attrs.atom->scale));
         if (direct == any) return any;
@@ -199,7 +200,7 @@ static void add_site(Staging *s, Op *load, Ring *ring, bool opens) {
     EACH (index, load->operands) place |= s->sources[(*index)->id];
     site.foreseeable = !(place & FROM_MEMORY);
     Op *zeroing = tail_zeroing(s, load);
-    site.feeds_tensor_cores = zeroing || read_in_place(s, op_result(load), true);
+    site.feeds_tensor_cores = read_in_place(s, op_result(zeroing ? zeroing : load), true);
     if (!opens) s->sites.at[s->sites.count - 1].closes = false;
     PUSH(l->arena, s->sites, site);
     load->order = s->sites.count;
