@@ -368,7 +368,7 @@ static void infer_roles(Lowering *l, Block *block, int warps, int registers) {
     EACH_OP (op, block)
         if (op->kind == OP_ROLE)
             infer_roles(l, op->blocks[0], op->attrs.team_warps ? op->attrs.team_warps : op->attrs.warps,
-                        op->attrs.registers ? op->attrs.registers : registers);
+                        op->attrs.registers ? MIN(op->attrs.registers, registers) : registers);
 }
 
 bool infer_layouts(Lowering *l) {
@@ -376,8 +376,8 @@ bool infer_layouts(Lowering *l) {
     WALK (op, l->kernel->body)
         if (op->kind == OP_ATOMIC_ADD && !users_of(&users, op_result(op)).count) op->results.count = 0;
     order_accesses(l);
-    infer_roles(l, l->kernel->body, l->kernel->warps,
-                MIN(THREAD_REGISTERS, SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->kernel->ctas_per_sm)));
+    /* ptxas holds an instruction to this count, even in a role that has taken more. */
+    infer_roles(l, l->kernel->body, l->kernel->warps, registers_at_entry(l->kernel));
     if (l->refusal) return false;
     rewrite(l, NULL);
     remove_dead(l);

@@ -55,6 +55,9 @@ typedef struct Lowering {
     const struct Lowering *whole;
     const char *refusal, *remedy; /* why this schedule cannot be met, and what would fit */
     Span refusal_span;
+    int missing_registers; /* per thread; if there are any, the code is right but spills */
+    const char *spill;     /* and this says so */
+    Span spill_span;
 } Lowering;
 
 enum { MAX_ITEMS = 1 << 29 }; /* work items of a launch whose number the host knows; the launch checks */
@@ -126,6 +129,9 @@ Type type_without(Type type, int axis);
 
 /* motion.c */
 bool op_reads_ring(const Op *op); /* so it may be repeated, or moved, until the stage is released */
+
+/* pressure.c */
+int registers_at_entry(const Kernel *kernel); /* per thread, before any change hands */
 
 /* simplify.c */
 void remove_dead(Lowering *l);

@@ -1,6 +1,8 @@
 /* From HIR to TIR: gathers the pins, ranks schedules, and lowers under the first one that the passes accept. */
 #include "passes/selection.h"
 
+enum { PINNED_SLOWDOWN = 2, SURE_SPILL = 32 /* registers: past the error of their count */ };
+
 static Pins source_pins(const Profile *profile) {
     EACH (block, profile->hir->schedules)
         if ((!block->on || block->on == profile->request->target) &&
@@ -45,6 +47,31 @@ bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *sch
     return true;
 }
 
+/* Takes the first candidate that is accepted and does not spill, or else the one that spills least. Pins are the user's
+ * word: to stay within the registers, nothing much slower than what they meant is taken. */
+static bool select_candidate(Compiler *c, Selection *s, Pins source, bool pinned) {
+    Lowering l, refused = {0};
+    s->chosen = -1;
+    for (int i = 0; i < s->candidates.count && (s->chosen < 0 || s->lowering.spill); i++) {
+        Candidate *candidate = &s->candidates.at[i];
+        if (pinned && s->chosen >= 0 &&
+            candidate->estimate.microseconds > PINNED_SLOWDOWN * s->candidates.at[s->chosen].estimate.microseconds)
+            continue;
+        bool accepted = passes_try(&l, c->arena, &s->profile, &candidate->schedule);
+        candidate->objection = accepted ? l.spill : l.refusal;
+        if (accepted && (s->chosen < 0 || l.missing_registers < s->lowering.missing_registers))
+            s->lowering = l, s->chosen = i;
+        /* With pins, the best proposal shows what the user meant; without, the most modest shows what cannot fit. */
+        if (!accepted && (!refused.refusal || !pinned)) refused = l;
+    }
+    if (s->chosen < 0) return report_refusal(c, &refused, source), false;
+    warn_of_slow_products(c, &s->lowering);
+    if (s->lowering.missing_registers > SURE_SPILL)
+        diag_warning(c, s->lowering.spill_span, "%s, so the rest spill to slow memory; smaller tiles would not",
+                     s->lowering.spill);
+    return true;
+}
+
 bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *s) {
     s->profile = profile_kernel(c->arena, hir, request);
     Schedule values = schedule_new(c->arena, hir), pinned = schedule_new(c->arena, hir);
@@ -53,14 +80,7 @@ bool passes_select(Compiler *c, const Module *hir, const Request *request, Selec
         return false;
     s->candidates = rank_schedules(c->arena, &s->profile, &values, &pinned);
     EACH (candidate, s->candidates) propose_packing(&s->profile, &pinned, &candidate->schedule);
-    Lowering refused = {0};
-    for (s->chosen = 0; s->chosen < s->candidates.count; s->chosen++) {
-        if (passes_try(&s->lowering, c->arena, &s->profile, &s->candidates.at[s->chosen].schedule))
-            return warn_of_slow_products(c, &s->lowering), true;
-        /* With pins, the best proposal shows what the user meant; without, the most modest shows what cannot fit. */
-        if (!refused.refusal || !(pins.count || request->pins.count)) refused = s->lowering;
-    }
-    return report_refusal(c, &refused, pins), false;
+    return select_candidate(c, s, pins, pins.count || request->pins.count);
 }
 
 Module *passes_run(Compiler *c, const Module *hir, const Request *request) {
@@ -70,6 +90,12 @@ Module *passes_run(Compiler *c, const Module *hir, const Request *request) {
         diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", request->stop_after, names.at);
         return NULL;
     }
-    Selection selection;
-    return passes_select(c, hir, request, &selection) ? selection.lowering.module : NULL;
+    /* The schedule is chosen on finished code, so that every stage printed belongs to the same one. */
+    Request whole = *request;
+    whole.stop_after = NULL;
+    Selection s;
+    if (!passes_select(c, hir, &whole, &s)) return NULL;
+    s.profile.request = request;
+    if (request->stop_after) passes_try(&s.lowering, c->arena, &s.profile, &s.candidates.at[s.chosen].schedule);
+    return s.lowering.module;
 }

@@ -3,7 +3,8 @@
  *
  * ptxas orders the instructions of a block as it likes, a register at a time. So a value is `deferred` where making it
  * just before its use is cheaper than holding it: it then takes no registers, and keeps its operands alive instead.
- * Views and slices always are; a slice keeps only its share of the source. The count is a walk backwards. */
+ * Views and slices always are; a slice keeps only its share of the source. For the same reason nothing is counted
+ * inside a run of elementwise ops, only at its ends. The count is a walk backwards. */
 #include "passes/lower.h"
 
 #include <stdio.h>
@@ -11,7 +12,9 @@
 
 enum {
     WHOLE = 1 << 12,       /* shares of a value are counted in these parts */
-    WORKING_REGISTERS = 0, /* addresses, ring positions and temporaries, as fitted to `ptxas -v` */
+    /* Addresses, ring positions and temporaries, as fitted to `ptxas -v`. Before TMA, fewer are uniform registers. */
+    WORKING_REGISTERS = 12,
+    OLDER_WORKING_REGISTERS = 22,
     REGISTER_STEP = 8,     /* of setmaxnreg */
 };
 
@@ -30,16 +33,12 @@ typedef struct {
 } Demand;
 
 typedef struct {
-    int tiles, scalars; /* in parts of a register */
-} Count;
-
-typedef struct {
     Lowering *l;
     Table users;
     Holding *holdings;         /* by value id */
     int *writes_before;        /* by an op's order */
     VEC(Demand) pending, undo; /* `undo` holds the shares that were live before each change */
-    Count now, peak;
+    int64_t now, peak; /* in parts of a register */
     Span peak_span;
 } Pressure;
 
@@ -86,6 +85,11 @@ static const Op *sole_taker(const Pressure *p, const Value *value) {
     return users.count ? users.at[users.count - 1] : NULL;
 }
 
+static bool is_fragment(const Pressure *p, const Op *taker) {
+    if (taker->kind == OP_VIEW) taker = sole_taker(p, op_result(taker));
+    return taker && taker->kind == OP_MMA;
+}
+
 static void plan_holding(Pressure *p, Value *value) {
     Holding *h = holding(p, value);
     const Op *op = value->op;
@@ -107,7 +111,7 @@ static void plan_holding(Pressure *p, Value *value) {
         h->positional &= source->positional;
         if (renames(op) || !taker || source->last_use < taker->order) freed += source->backing;
     }
-    h->deferred = renames(op) || (value->type.rank ? h->positional || (taker && freed < h->words)
+    h->deferred = renames(op) || (value->type.rank ? h->positional || (taker && freed < h->words && !is_fragment(p, taker))
                                                    : op->kind == OP_CAST && value->type.elem == ELEM_I64);
     if (h->deferred) h->backing = (int)MIN(freed, h->words);
 }
@@ -130,7 +134,7 @@ static void plan_holdings(Pressure *p) {
 
 static void set_live(Pressure *p, Value *value, int share) {
     Holding *h = holding(p, value);
-    if (!h->deferred) *(value->type.rank ? &p->now.tiles : &p->now.scalars) += (share - h->live) * h->words;
+    if (!h->deferred) p->now += (int64_t)(share - h->live) * h->words;
     h->live = share;
 }
 
@@ -159,11 +163,9 @@ static void end_lives(Pressure *p, Values values) {
     EACH (value, values) change_live(p, *value, 0);
 }
 
-static int total(Count count) { return (int)ceil_div(count.tiles + count.scalars, WHOLE); }
-
 static void note_peak(Pressure *p, const Op *op, int extra_words) {
-    Count here = {p->now.tiles + extra_words * WHOLE, p->now.scalars};
-    if (total(here) <= total(p->peak)) return;
+    int64_t here = p->now + (int64_t)extra_words * WHOLE;
+    if (here <= p->peak) return;
     p->peak = here;
     if (op->span.line) p->peak_span = op->span;
 }
@@ -175,8 +177,7 @@ static void count_loop(Pressure *p, const Op *loop) {
     end_lives(p, loop->results);
     WALK (op, loop->blocks[0])
         EACH (operand, op->operands)
-            if ((*operand)->op->order < loop->order ||
-                ((*operand)->block && (*operand)->op != loop && (*operand)->op->order <= loop->order))
+            if ((*operand)->op->order < loop->order)
                 demand(p, *operand, WHOLE);
     demand(p, loop_index(loop), WHOLE);
     demand(p, loop->operands.at[LOOP_HI], WHOLE);
@@ -211,17 +212,20 @@ static int fma_words(const Op *mma) {
 static void count_block(Pressure *p, const Block *block) {
     EACH_OP_REVERSED (op, block) {
         if (op->kind == OP_ROLE) continue;
-        note_peak(p, op, op->kind == OP_MMA && op->attrs.atom->family == FAMILY_FMA ? fma_words(op) : 0);
+        bool deferred = op->results.count && holding(p, op_result(op))->deferred;
+        bool pins_order = !deferred && !op_has(op, ELEMENTWISE) && (op->operands.count || !op_has(op, PURE));
+        if (pins_order) note_peak(p, op, op->kind == OP_MMA && op->attrs.atom->family == FAMILY_FMA ? fma_words(op) : 0);
         if (op->kind == OP_FOR) count_loop(p, op);
         else if (op->kind == OP_IF) count_branches(p, op);
         else end_lives(p, op->results);
-        if (op->results.count && holding(p, op_result(op))->deferred) continue;
+        if (deferred) continue;
         EACH (operand, op->operands) demand(p, *operand, WHOLE);
         /* A product in flight still reads its A. */
         for (int i = 0; op->kind == OP_AWAIT && i < op->operands.count; i++)
             for (const Op *mma = value_op(op->operands.at[i], OP_MMA); mma;
                  mma = mma->operands.count > 2 ? value_op(mma->operands.at[2], OP_MMA) : NULL)
                 demand(p, mma->operands.at[0], WHOLE);
+        if (pins_order) note_peak(p, op, 0);
     }
 }
 
@@ -232,11 +236,11 @@ typedef struct {
 
 /* Of the block and of every role in it. */
 static Need measure(Pressure *p, const Block *block) {
-    p->peak = (Count){0};
+    p->peak = 0;
     p->peak_span = (Span){0};
     count_block(p, block);
-    if (getenv("FIT")) fprintf(stderr, "P %d %d %d\n", block->owner ? block->owner->attrs.first_warp : -1, p->peak.tiles / WHOLE, p->peak.scalars / WHOLE);
-    Need need = {total(p->peak) + WORKING_REGISTERS, p->peak_span};
+    int working = target_has(p->l->target, CAP_TMA) ? WORKING_REGISTERS : OLDER_WORKING_REGISTERS;
+    Need need = {(int)MIN(ceil_div(p->peak, WHOLE), INT32_MAX / 2) + working, p->peak_span};
     EACH_OP (op, block) {
         Need inner = op->kind == OP_ROLE ? measure(p, op->blocks[0]) : need;
         if (inner.registers > need.registers) need = inner;
@@ -244,9 +248,43 @@ static Need measure(Pressure *p, const Block *block) {
     return need;
 }
 
+/* Each quarter of an SM holds whole warps. */
+int registers_at_entry(const Kernel *kernel) {
+    int resident = (int)round_up((int64_t)kernel->warps * MAX(1, kernel->ctas_per_sm), 4) * WARP_LANES;
+    return MIN(THREAD_REGISTERS, SM_REGISTERS / resident / REGISTER_STEP * REGISTER_STEP);
+}
+
+/* Gives the producers what they need, the consumers all the rest that they can take, and the producers what is left. */
+static void share_registers(const Kernel *kernel, Attrs *consumers, Attrs *producers, int producers_need) {
+    int entry = registers_at_entry(kernel), pool = entry * (consumers->warps + producers->warps);
+    int few = MIN(entry, MAX(producers->registers, (int)round_up(producers_need, REGISTER_STEP)));
+    int most = (pool - few * producers->warps) / consumers->warps / REGISTER_STEP * REGISTER_STEP;
+    consumers->registers = MIN(consumers->registers, most);
+    int left = (pool - consumers->registers * consumers->warps) / producers->warps;
+    producers->registers = MIN(entry, left / REGISTER_STEP * REGISTER_STEP);
+}
+
+static void judge(Lowering *l, Need need, int limit) {
+    if (getenv("FIT")) fprintf(stderr, "P %d %d\n", need.registers, limit);
+    if (need.registers - limit <= l->missing_registers) return;
+    l->missing_registers = need.registers - limit;
+    l->spill_span = need.span;
+    l->spill = arena_printf(l->arena, "a thread needs about %d registers here and has %d", need.registers, limit);
+}
+
 bool count_registers(Lowering *l) {
     Pressure p = {l, find_users(l), NEW_ARRAY(l->arena, Holding, l->module->value_count)};
     plan_holdings(&p);
-    measure(&p, l->kernel->body);
+    Op *consumers = l->kernel->body->first;
+    while (consumers && !consumers->attrs.registers) consumers = consumers->next;
+    Op *producers = consumers ? consumers->next : NULL;
+    if (!producers || !producers->attrs.registers) {
+        judge(l, measure(&p, l->kernel->body), registers_at_entry(l->kernel));
+        return true;
+    }
+    Need light = measure(&p, producers->blocks[0]);
+    share_registers(l->kernel, &consumers->attrs, &producers->attrs, light.registers);
+    judge(l, light, producers->attrs.registers);
+    judge(l, measure(&p, consumers->blocks[0]), consumers->attrs.registers);
     return true;
 }

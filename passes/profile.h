@@ -82,6 +82,7 @@ Estimate estimate(const Profile *profile, const Schedule *schedule);
 typedef struct {
     Schedule schedule;
     Estimate estimate;
+    const char *objection; /* once it has been tried: why it was refused, or how it spills */
 } Candidate;
 typedef VEC(Candidate) Candidates;
 /* The most promising schedules under the pins, best first, then ever more modest ones in case those are refused. */

@@ -7,7 +7,7 @@
 typedef struct {
     Profile profile;
     Candidates candidates; /* best first */
-    int chosen;            /* the first that the passes accepted */
+    int chosen;            /* the first that the passes accepted and that does not spill, if there is one */
     Lowering lowering;     /* of that one */
 } Selection;
 
