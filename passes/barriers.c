@@ -42,7 +42,8 @@ static bool uses_scratch(const Op *op) { return op->attrs.buffer && (op_has(op, 
  * item, which need not see what this one does to a tensor. */
 static void add_touches(Side *side, const Op *op, const Op *loop) {
     side->unknown |= !is_described(op) || ++side->steps > MAX_STEPS;
-    if (op->attrs.param && op->attrs.param->rank && op->attrs.param->access != ACCESS_IN && (!loop || op_is_sequential(loop)))
+    if (op->attrs.param && op->attrs.param->rank && op->attrs.param->access != ACCESS_IN &&
+        (!loop || op_is_sequential(loop)))
         add_touch(side, (Touch){op, NULL, op_has(op, WRITES)});
     if (uses_scratch(op) && !side->forwards) add_touch(side, (Touch){op, op->attrs.buffer, false});
     EACH (operand, op->operands) {
@@ -89,7 +90,8 @@ static const Type *access_type(const Op *op) {
 }
 
 static bool fixed_in_item(const Value *value) {
-    return value_op(value, OP_CONST) || !(op_enclosing_loop(value->op) || (value->block && op_is_sequential(value->op)));
+    return value_op(value, OP_CONST) ||
+           !(op_enclosing_loop(value->op) || (value->block && op_is_sequential(value->op)));
 }
 
 /* Whether, throughout a work item, the scalar changes only by multiples of `length`. */
@@ -126,7 +128,9 @@ static bool same_index(Value *a, Value *b) {
 static bool owned_alike(const Op *a, const Op *b) {
     const Type *type = access_type(a), *other = access_type(b);
     if (!type->rank || type->layout != other->layout || !type_same_shape(type, other)) return false;
-    if (layout_threads_along(type->layout, UNIT_LANE, NO_AXIS) * layout_threads_along(type->layout, UNIT_WARP, NO_AXIS) > 1)
+    if (layout_threads_along(type->layout, UNIT_LANE, NO_AXIS) *
+            layout_threads_along(type->layout, UNIT_WARP, NO_AXIS) >
+        1)
         return false;
     for (int axis = 0; axis < type->rank; axis++) {
         bool told = type->lens[axis].size == 1;

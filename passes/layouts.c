@@ -165,7 +165,8 @@ Value *slice_afresh(Lowering *l, Value *value, int axis, int start, int size, in
     if (!value->type.rank || size == value->type.lens[axis].size) return value;
     const Op *op = value->op;
     bool turns = op->kind == OP_VIEW && view_permutes(op);
-    if (!fuel || value->block || op->parent != l->b.block || !((op->kind == OP_SHARED_LOAD && op_reads_ring(op)) || turns || op_has(op, ELEMENTWISE)))
+    if (!fuel || value->block || op->parent != l->b.block ||
+        !((op->kind == OP_SHARED_LOAD && op_reads_ring(op)) || turns || op_has(op, ELEMENTWISE)))
         return slice_registers(l, value, axis, start, size, NULL);
     Type type = value->type;
     type.lens[axis].size = size;
@@ -173,8 +174,9 @@ Value *slice_afresh(Lowering *l, Value *value, int axis, int start, int size, in
     Values operands = {0};
     EACH (operand, op->operands)
         PUSH(l->arena, operands,
-             op->kind == OP_SHARED_LOAD ? window_at(l, *operand, axis, make_i32(l, start), size)
-             : slice_afresh(l, *operand, turns ? op->attrs.axes.at[axis] : axis, start, size, fuel - 1));
+             op->kind == OP_SHARED_LOAD
+                 ? window_at(l, *operand, axis, make_i32(l, start), size)
+                 : slice_afresh(l, *operand, turns ? op->attrs.axes.at[axis] : axis, start, size, fuel - 1));
     Value *piece = build_value(&l->b, op->kind, type, operands, &op->attrs);
     piece->op->span = op->span;
     return piece;

@@ -5,7 +5,7 @@
 enum {
     ROOMY_REGISTERS = 96,   /* a sum up to this size leaves room for a second of its kind */
     WORKING_REGISTERS = 28, /* what ptxas wants beside an instruction's own */
-    FRESH_DEPTH = 6, /* of the ops that compute an operand a step at a time */
+    FRESH_DEPTH = 6,        /* of the ops that compute an operand a step at a time */
 };
 
 typedef struct {

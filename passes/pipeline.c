@@ -23,7 +23,7 @@ static const Pass passes[] = {
     {"sink", sink},             /* puts the reads of scales between a product and its await */
     {"plan", plan_shared},
     {"barriers", prune_barriers}, /* needs to know which buffers overlap */
-    {"waits", place_waits}, /* a stage can be released late only if the ring has another */
+    {"waits", place_waits},       /* a stage can be released late only if the ring has another */
     {"turns", take_turns},
     {"tensor_memory", use_tensor_memory}, /* until here a tcgen05 product passes for one that finishes at once */
     {"narrow", narrow_integers},          /* last, since the analyses of indices follow only i64 */

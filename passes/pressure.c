@@ -7,15 +7,12 @@
  * inside a run of elementwise ops, only at its ends. The count is a walk backwards. */
 #include "passes/lower.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum {
-    WHOLE = 1 << 12,       /* shares of a value are counted in these parts */
-    /* Addresses, ring positions and temporaries, as fitted to `ptxas -v`. Before TMA, fewer are uniform registers. */
+    WHOLE = 1 << 12, /* shares of a value are counted in these parts */
+    /* Addresses, ring positions and temporaries, as fitted to `ptxas -v`. */
     WORKING_REGISTERS = 12,
     OLDER_WORKING_REGISTERS = 22,
-    REGISTER_STEP = 8,     /* of setmaxnreg */
+    REGISTER_STEP = 8, /* of setmaxnreg */
 };
 
 typedef struct {
@@ -34,11 +31,12 @@ typedef struct {
 
 typedef struct {
     Lowering *l;
+    bool older; /* ptxas needs more before TMA: it has fewer uniform registers, and interleaves runs less thriftily */
     Table users;
     Holding *holdings;         /* by value id */
     int *writes_before;        /* by an op's order */
     VEC(Demand) pending, undo; /* `undo` holds the shares that were live before each change */
-    int64_t now, peak; /* in parts of a register */
+    int64_t now, peak;         /* in parts of a register */
     Span peak_span;
 } Pressure;
 
@@ -111,8 +109,9 @@ static void plan_holding(Pressure *p, Value *value) {
         h->positional &= source->positional;
         if (renames(op) || !taker || source->last_use < taker->order) freed += source->backing;
     }
-    h->deferred = renames(op) || (value->type.rank ? h->positional || (taker && freed < h->words && !is_fragment(p, taker))
-                                                   : op->kind == OP_CAST && value->type.elem == ELEM_I64);
+    h->deferred =
+        renames(op) || (value->type.rank ? h->positional || (taker && freed < h->words && !is_fragment(p, taker))
+                                         : op->kind == OP_CAST && value->type.elem == ELEM_I64);
     if (h->deferred) h->backing = (int)MIN(freed, h->words);
 }
 
@@ -128,7 +127,8 @@ static void plan_holdings(Pressure *p) {
     }
     WALK (op, body) {
         EACH (result, op->results) plan_holding(p, *result);
-        if (op->blocks[0]) EACH (arg, op->blocks[0]->args) plan_holding(p, *arg);
+        if (op->blocks[0])
+            EACH (arg, op->blocks[0]->args) plan_holding(p, *arg);
     }
 }
 
@@ -177,8 +177,7 @@ static void count_loop(Pressure *p, const Op *loop) {
     end_lives(p, loop->results);
     WALK (op, loop->blocks[0])
         EACH (operand, op->operands)
-            if ((*operand)->op->order < loop->order)
-                demand(p, *operand, WHOLE);
+            if ((*operand)->op->order < loop->order) demand(p, *operand, WHOLE);
     demand(p, loop_index(loop), WHOLE);
     demand(p, loop->operands.at[LOOP_HI], WHOLE);
     count_block(p, loop->blocks[0]);
@@ -213,8 +212,10 @@ static void count_block(Pressure *p, const Block *block) {
     EACH_OP_REVERSED (op, block) {
         if (op->kind == OP_ROLE) continue;
         bool deferred = op->results.count && holding(p, op_result(op))->deferred;
-        bool pins_order = !deferred && !op_has(op, ELEMENTWISE) && (op->operands.count || !op_has(op, PURE));
-        if (pins_order) note_peak(p, op, op->kind == OP_MMA && op->attrs.atom->family == FAMILY_FMA ? fma_words(op) : 0);
+        bool pins_order =
+            !deferred && (!op_has(op, ELEMENTWISE) || p->older) && (op->operands.count || !op_has(op, PURE));
+        if (pins_order)
+            note_peak(p, op, op->kind == OP_MMA && op->attrs.atom->family == FAMILY_FMA ? fma_words(op) : 0);
         if (op->kind == OP_FOR) count_loop(p, op);
         else if (op->kind == OP_IF) count_branches(p, op);
         else end_lives(p, op->results);
@@ -239,7 +240,7 @@ static Need measure(Pressure *p, const Block *block) {
     p->peak = 0;
     p->peak_span = (Span){0};
     count_block(p, block);
-    int working = target_has(p->l->target, CAP_TMA) ? WORKING_REGISTERS : OLDER_WORKING_REGISTERS;
+    int working = p->older ? OLDER_WORKING_REGISTERS : WORKING_REGISTERS;
     Need need = {(int)MIN(ceil_div(p->peak, WHOLE), INT32_MAX / 2) + working, p->peak_span};
     EACH_OP (op, block) {
         Need inner = op->kind == OP_ROLE ? measure(p, op->blocks[0]) : need;
@@ -265,7 +266,7 @@ static void share_registers(const Kernel *kernel, Attrs *consumers, Attrs *produ
 }
 
 static void judge(Lowering *l, Need need, int limit) {
-    if (getenv("FIT")) fprintf(stderr, "P %d %d\n", need.registers, limit);
+    decide(l, need.span, "registers", arena_printf(l->arena, "about %d of %d", need.registers, limit), NULL);
     if (need.registers - limit <= l->missing_registers) return;
     l->missing_registers = need.registers - limit;
     l->spill_span = need.span;
@@ -273,7 +274,8 @@ static void judge(Lowering *l, Need need, int limit) {
 }
 
 bool count_registers(Lowering *l) {
-    Pressure p = {l, find_users(l), NEW_ARRAY(l->arena, Holding, l->module->value_count)};
+    Pressure p = {l, !target_has(l->target, CAP_TMA), find_users(l),
+                  NEW_ARRAY(l->arena, Holding, l->module->value_count)};
     plan_holdings(&p);
     Op *consumers = l->kernel->body->first;
     while (consumers && !consumers->attrs.registers) consumers = consumers->next;

@@ -278,9 +278,11 @@ bool slice_roles(Lowering *l) {
         return refuse(l, (Span){0}, "`pingpong` needs a load that producers can make ahead of a product");
     for (int i = 0; !s.sites.count && i < l->module->loops.count; i++)
         if (schedule->loops[i].stages > 1)
-            return refuse(l, (Span){0}, "`stages` counts what producers load ahead of a product, and %s; `stages = 1` fits",
-                          schedule->mainloop == MAINLOOP_PLAIN ? "a `plain` main loop has no producers" : "no load here qualifies");
-if (schedule->overlap && !rotate_loops(l, s.sites)) return false;
+            return refuse(l, (Span){0},
+                          "`stages` counts what producers load ahead of a product, and %s; `stages = 1` fits",
+                          schedule->mainloop == MAINLOOP_PLAIN ? "a `plain` main loop has no producers"
+                                                               : "no load here qualifies");
+    if (schedule->overlap && !rotate_loops(l, s.sites)) return false;
     WALK (op, s.program)
         if (op_is_sequential(op)) op->attrs.unroll = schedule->loops[op->attrs.loop->index].unroll;
     l->kernel->warps = schedule->warps;

@@ -45,7 +45,8 @@ Op *make_access(Inference *s, const Op *op, const Type *shape, const Layout *lay
     Attrs attrs = {.param = op->attrs.param, .layout = op->kind == OP_COPY ? layout : NULL};
     attrs.clipped = op->attrs.clipped;
     int axis, width = access_width(l, op, shape, mask_of(op), &axis);
-    if (layout && (op->kind != OP_ATOMIC_ADD || !op->results.count)) attrs.vector = (int)gcd(width, layout_run(layout, axis));
+    if (layout && (op->kind != OP_ATOMIC_ADD || !op->results.count))
+        attrs.vector = (int)gcd(width, layout_run(layout, axis));
     if (attrs.vector == 1) attrs.vector = 0;
     if (!layout || !layout_is_padded(layout, shape)) attrs.inside = access_inside(l, op);
     Values operands = {0};
