@@ -219,6 +219,7 @@ static void search_products(Search *s) {
                 continue;
             set_order(s);
             s->draft.swap = may_swap && columns % 64 == 0 && (rows % 64 || (first->computed[1] && !first->computed[0]));
+            if (first->family == FAMILY_UMMA) s->draft.swap = may_swap && rows < TENSOR_LANES && rows < columns;
             vary_teams(s, ROW_BITS / first->bits);
         }
 }

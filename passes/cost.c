@@ -56,7 +56,8 @@ static bool tally_tensor_product(Tally *t, const ProductProfile *product) {
     const Schedule *s = t->schedule;
     const Atom *atom = product->atom;
     double m = len_at(s->swap ? product->n : product->m, s), k = len_at(product->k, s);
-    double n = ceil(len_at(s->swap ? product->m : product->n, s) / 16.0) * 16, blocks = ceil(m / TENSOR_LANES);
+    double columns = len_at(s->swap ? product->m : product->n, s), n = ceil(columns / atom->n_step) * atom->n_step,
+           blocks = ceil(m / TENSOR_LANES);
     if (atom->family != FAMILY_UMMA || s->mma != MMA_WGMMA || s->warps % 4 || m <= atom->m / 2.0) return false;
     double times = times_per_item(t, product->loop), bytes = k * product->bits / 8;
     double rows = m <= atom->m && !s->pair ? atom->m : blocks * TENSOR_LANES, sum = rows * n;
@@ -64,20 +65,22 @@ static bool tally_tensor_product(Tally *t, const ProductProfile *product) {
     double cycles = MAX(2 * blocks * TENSOR_LANES * n * k / flops,
                         (rows + blocks * n / (s->pair + 1)) * bytes / costs.shared_bytes);
     for (int side = 0; side < 2; side++) {
-        if (!product->computed[side ^ s->swap] && (side || rows == m)) continue;
+        if (!product->computed[side ^ s->swap] && (side ? n == columns : rows == m)) continue;
         cycles +=
             (side ? n : rows) * k / 32 + 2 * costs.stage_turn; /* the consumers write it, and wait for the product */
         t->other_bytes += (side ? n : rows) * bytes;
     }
-    bool read_back = product->promoted || t->profile->reduces_rows;
+    bool read_back = product->promoted || product->read_back || product->chained;
     if (read_back) t->alu_inside += times * (sum / ALU_LANES + costs.promotion);
+    if (t->profile->reduces_rows && rows < 16 * s->warps) cycles *= 2; /* warps share rows */
     t->tensor += times * cycles;
     t->steps = MAX(t->steps, times);
     t->sum_columns += blocks * n;
     if (atom->scale_run) t->scale_columns = (blocks + ceil(n / TENSOR_LANES)) * k / atom->scale_run;
     double words = carried_words(t, product->loop);
-    t->registers = MAX(t->registers, (read_back ? words + sum * (product->chained ? 1 : 1.1) : MAX(words, sum)) /
-                                         (s->warps * WARP_LANES));
+    t->registers =
+        MAX(t->registers, (read_back ? words + (t->profile->reduces_rows ? 1.5 : 1.25) * sum : 1.25 * MAX(words, sum)) /
+                              (s->warps * WARP_LANES));
     return true;
 }
 
@@ -198,6 +201,7 @@ Estimate estimate(const Profile *profile, const Schedule *s) {
     double in_flight =
         t.stage_bytes ? MIN(1, (e.stages - 0.5) * t.stage_bytes * s->occupancy / (1.5 * costs.in_flight_bytes)) : 1;
     double path = MIN(costs.l2_bytes_per_sm, costs.l2_bytes_per_sm_shared / MAX(busy, 0.01)) * MAX(in_flight, 0.05);
+    if (t.sum_columns) path *= 2; /* assumed to have grown with the tensor cores */
     double compute = MAX(t.tensor, t.alu_inside) + MIN(t.tensor, t.alu_inside) / (s->overlap ? 2 * groups : groups) +
                      t.steps * costs.stage_turn / groups / groups;
     double main = s->mainloop == MAINLOOP_PLAIN

@@ -138,6 +138,10 @@ static AxisFacts facts_of_op(Lowering *l, Value *value, int axis, int depth) {
     if (op->kind == OP_IOTA) return (AxisFacts){value->type.elem != ELEM_I64, 1, value->type.elem != ELEM_I64};
     if (op->kind == OP_CONST && elem_is_signed(value->type.elem)) facts.multiple = gcd(op->attrs.number.i, 0);
     if (op->kind == OP_DIM) facts.multiple = MAX(1, op->attrs.dim->multiple);
+    const Op *scaling =
+        op->kind == OP_CAST && value->type.elem == ELEM_I64 ? value_op(op->operands.at[0], OP_MUL) : NULL;
+    int64_t factor; /* a narrower product may have wrapped, which only a power of two survives */
+    if (scaling && value_is_int(scaling->operands.at[1], &factor) && factor > 0) facts.multiple = factor & -factor;
     if (op->kind == OP_VIEW) {
         int source = value->type.rank ? op->attrs.axes.at[axis] : NO_AXIS;
         return source == NO_AXIS ? (AxisFacts){1, 0, multiple_every(OPERAND(0, 0), 1)} : OPERAND(0, source);

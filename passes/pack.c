@@ -60,7 +60,8 @@ static int counting_axis(Lowering *l, const Op *load, int tile_axis) {
 static int wanted_axis(Lowering *l, const Table *users, const Op *load) {
     const Param *param = load->attrs.param;
     const Type *type = &op_result(load)->type;
-    int summed = summed_axis(users, op_result(load)), best = NO_AXIS;
+    /* Block scales are read a word at a time, along their second axis. */
+    int summed = load->attrs.clipped ? 1 : summed_axis(users, op_result(load)), best = NO_AXIS;
     if (summed != NO_AXIS && counting_axis(l, load, summed) != NO_AXIS) return counting_axis(l, load, summed);
     for (int axis = 0; axis < type->rank; axis++) {
         int counting = counting_axis(l, load, axis);
@@ -213,6 +214,8 @@ static const Param *pack_operand(Lowering *l, const Table *users, const Param *p
         if (axis == NO_AXIS) axis = wanted_axis(l, users, op);
     }
     bool suits = axis == param->facts.unit_axis && param->facts.align_bytes * 8 >= VECTOR_BITS && !param->interleaved;
+    if (loads.count && loads.at[0]->attrs.clipped)
+        suits = axis == param->facts.unit_axis && param->facts.align_bytes >= SCALE_WORD;
     plan->pack = loads.count && (plan->pack == PACK_ALWAYS || (axis != NO_AXIS && !suits));
     if (!plan->pack) return NULL;
     Param *packed = add_temporary(l, param, axis == NO_AXIS ? param->rank - 1 : axis);

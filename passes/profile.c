@@ -216,6 +216,9 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
         if (op->blocks[0] && op->results.count) fact.from_product = p->profile->products.count;
         if (op->attrs.param && op->attrs.param->rank) profile_access(p, op, loop, &fact);
         if (op->kind == OP_MATMUL) profile_product(p, op, loop), fact.from_product = true;
+        EACH (operand, op->operands)
+            if (value_op(*operand, OP_MATMUL) && op->kind != OP_ADD)
+                p->profile->products.at[p->profile->products.count - 1].read_back = true;
         if (op->kind == OP_VIEW || op->kind == OP_CAST || op->kind == OP_SCALED)
             fact.access = p->facts[op->operands.at[0]->id].access;
         if (op_has(op, ELEMENTWISE | REDUCES) || op->kind == OP_CUMSUM)

@@ -46,6 +46,7 @@ typedef struct {
     Family family;
     int sum_bits;
     bool promoted;    /* it passes through a scratch sum */
+    bool read_back;   /* in its loop, more is done with it than adding it to a sum */
     bool chained;     /* its A is computed from another product */
     bool computed[2]; /* the operand is not a plain load */
 } ProductProfile;

@@ -31,6 +31,7 @@ typedef struct {
     Issuer issuers[2];
     Ring *done; /* tells the consumers that their own product has finished */
     int first_ring;
+    bool detaches;
 } Placement;
 
 int count_tensor_products(const Block *block) {
@@ -189,6 +190,7 @@ static bool plan_tensor_memory(Placement *p) {
     Lowering *l = p->l;
     Kernel *kernel = l->kernel;
     int limit = TENSOR_COLUMNS, pinned = l->schedule->accumulators, stages = pinned ? pinned : USUAL_STAGES;
+    if (!pinned && !p->detaches) stages = 1;
     while (limit * l->schedule->occupancy > TENSOR_COLUMNS) limit /= 2;
     while (!pinned && stages > 1 && place_regions(p, stages, false) > limit) stages--;
     int columns = place_regions(p, l->schedule->accumulators = stages, true);
@@ -237,13 +239,12 @@ bool use_tensor_memory(Lowering *l) {
     Placement p = {l, .first_ring = l->kernel->rings.count};
     Sums sums = find_sums(l, consumers);
     WALK (op, body) op->order = FOR_CONSUMERS;
-    bool detaches = false;
     EACH (sum, sums) {
         place_sum(&p, sum);
-        detaches |= sum->detached;
+        p.detaches |= sum->detached;
     }
     rewrite(l, NULL);
-    if (detaches) detach_multiplier(l, consumers);
+    if (p.detaches) detach_multiplier(l, consumers);
     if (l->kernel->paired) add_meetings(&p, body, &p.issuers[0]);
     l->b = (Builder){l->arena, l->module, body, body->first};
     if (!p.first_ring) make_op(l, OP_SETUP, NO_VALUES, (Attrs){0});

@@ -99,7 +99,8 @@ def worker(private_environment):
 def ptxas(tmp_path_factory):
     """`ptxas(text)`: assembles PTX for its own .target, and fails on a spill or a C75xx note (a serialized WGMMA).
 
-    Gives the largest counts of any entry, as {"registers": ..., "shared_bytes": ..., "stack_bytes": ...}.
+    Gives the largest counts of any entry, as {"registers": ..., "shared_bytes": ..., "stack_bytes": ...}, and
+    under "cubin" the path of the result, which the next call overwrites.
     """
     program = shutil.which("ptxas")
     if not program:
@@ -124,6 +125,7 @@ def ptxas(tmp_path_factory):
             "registers": largest(r"Used (\d+) registers"),
             "shared_bytes": largest(r"(\d+) bytes smem"),
             "stack_bytes": largest(r"(\d+) bytes stack frame"),
+            "cubin": folder / "kernel.cubin",
         }
 
     return assemble

@@ -113,6 +113,8 @@ def reproducer(path, case, outcome):
 def campaign(options):
     run = functools.partial(check, device=options.device, timeout=options.timeout)
     seeds = range(*map(int, options.seeds.split(":")))
+    if options.arch:
+        seeds = [seed for seed in seeds if options.arch in generate(seed).arguments]
     failures, start = Counter(), time.monotonic()
 
     def attempt(seed):
@@ -141,6 +143,7 @@ def main():
     parser.add_argument(
         "--device", default="sim", choices=["sim", "gpu", "eval"], help="eval tests the generator itself"
     )
+    parser.add_argument("--arch", help="only the programs that are for this target")
     parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--out", type=Path, default=Path("build/failures"), help="where failing programs are saved")
     parser.add_argument("--keep", type=int, default=3, help="how many failures of each kind to shrink and save")

@@ -9,7 +9,7 @@ from .loops import Loops
 from .program import ANY, ARITHMETIC, EXACT, FLOATS, INTS, MAX_WORK, STORAGE, is_int
 from .values import exact, inserted
 
-ARCHS = {"sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5}
+ARCHS = {"sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5, "sm_100a": 4, "sm_120a": 1.5}
 TILE_SIZES = [16, 1, 2, 7, 8, 16, 24, 32, 32, 40, 48, 64, 64, 64, 100, 128, 128, 160, 256]
 KNOBS = {
     "stages": [1, 2, 3, 4, 6],
@@ -24,8 +24,9 @@ KNOBS = {
     "copy": ["tma", "async", "registers", "direct"],
     **{flag: ["true", "true", "false"] for flag in ("swap", "overlap", "persistent", "pack")},
 }
-# These need sm_90a.
+# These need clusters.
 LATE_KNOBS = {"cluster": ["2", "(2, 1)", "(1, 2)", "(2, 2)", "(3, 1)"], "dependent": ["true", "false"]}
+TENSOR_KNOBS = {"pair": ["true", "true", "false"], "accumulators": [1, 2, 3]}
 
 
 @dataclass
@@ -254,7 +255,8 @@ class Kernel(Loops):
         if not self.chance(0.6):
             return []
         sizes = [self.pin(f"{loop.text}.size", TILE_SIZES, 0.5) for loop in self.all_loops if loop.free]
-        knobs, probability = KNOBS | (LATE_KNOBS if arch == "sm_90a" else {}), self.pick([0.05, 0.2])
+        knobs, probability = KNOBS | (LATE_KNOBS if arch in ("sm_90a", "sm_100a") else {}), self.pick([0.05, 0.2])
+        knobs |= TENSOR_KNOBS if arch == "sm_100a" else {}
         return [word for pin in sizes + [self.pin(*knob, probability) for knob in knobs.items()] for word in pin]
 
     def case(self):

@@ -12,6 +12,8 @@ FP8 = ["fp8e4m3", "fp8e5m2"]
 SMALL_INTS = ["i8", "i8", "u8", "i4", "u4"]
 FP8_SUM = 2**13  # what the fp8 instructions add without loss
 PRODUCT_WORK = 80 * MAX_WORK
+# MXFP8, MXFP4 and NVFP4: the types of the values, that of the scales, and how many values share one.
+BLOCK_FORMATS = [([*FP8, "fp4e2m1"], "ue8m0", 32), (["fp4e2m1"], "ue8m0", 32), (["fp4e2m1"], "ue4m3", 16)]
 
 
 def multiplies(elem, shape):
@@ -58,11 +60,13 @@ class Loops(Values):
         return self.bind(f"{text} as {elem}", elem, shape, limit)
 
     @part
-    def scaled_operand(self, rows, inner, limit, depth, flipped):
+    def scaled_operand(self, rows, inner, limit, depth, flipped, standard):
         elem = self.pick(["fp8e4m3", "fp8e4m3", "fp4e2m1", "fp4e2m1", "fp8e5m2", "i4", "u4", "i8", "bf16", "f16"])
         scale_elem = self.pick(["f32", "f32", "ue4m3", "ue8m0", "bf16", "f16"])
-        indices, dims = [], []
-        for axis, runs in ((rows, [1, 1, 1, 16, 128]), (inner, [16, 16, 32, 32, 128, 128, 1, 24, 64, 1024])):
+        indices, dims, lasts = [], [], [16, 16, 32, 32, 128, 128, 1, 24, 64, 1024]
+        if standard:
+            elem, scale_elem, lasts = self.pick(standard[0]), standard[1], [standard[2]] * 5 + [64]
+        for axis, runs in ((rows, [1, 1, 1, 16, 128]), (inner, lasts)):
             index, dim = (f"arange({axis.text})", axis.text) if axis.kind == "const" else (axis.text, axis.dim)
             run = self.pick(runs)
             indices.append(f"{index} // {run}" if run > 1 else index)
@@ -98,9 +102,10 @@ class Loops(Values):
         if narrow:
             most = min(most, 8 if "scaled" in types else max(math.isqrt(FP8_SUM // 2 // inner.terms), 1))
         sides, fast = [], set(types) <= set(FP8) and most_term * inner.terms <= FP8_SUM
+        standard = self.pick([None, None, *BLOCK_FORMATS]) if "scaled" in types else None
         for flipped, (name, rows) in enumerate(zip(types, shape, strict=True)):
             if name == "scaled":
-                sides.append(self.scaled_operand(rows, inner, most, depth, flipped))
+                sides.append(self.scaled_operand(rows, inner, most, depth, flipped, standard))
             elif depth > 0 and self.odd(0.04 if flipped else 0.2):
                 sides.append(self.chained_operand(name, rows, inner, min(most, EXACT[name] - 1), depth - 1, flipped))
             else:

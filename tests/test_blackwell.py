@@ -1,0 +1,164 @@
+"""The tcgen05 and block-scaled atoms: what ptxas makes of them, and what the simulator computes with them."""
+
+import importlib.metadata
+import random
+import re
+import subprocess
+
+import pytest
+from library.native import ROOT
+from random_programs import is_refusal, run_once
+
+FP4 = "-fp4e2m1-fp4e2m1"
+# A case of the library, and the products in its SASS on sm_100a and on sm_120a.
+SASS = [
+    ("gemm", r"UTCHMMA", r"HMMA\S+BF16"),
+    ("gemm-tf32-f32", r"UTCHMMA", r"HMMA\S+TF32"),
+    ("gemm-i8-i32-i32", r"UTCIMMA", r"IMMA"),
+    ("gemm_fp8-fp8e5m2", r"UTCQMMA", r"QMMA\.16832\.F32"),
+    ("grouped_gemm_fp8", r"UTCQMMA", r"QMMA\.16832\.F32"),
+    ("gemm_mx", r"UTCQMMA", r"QMMA\.SF\S+E4M3\.E8"),
+    (f"grouped_gemm_mx_interleaved{FP4}", r"UTCOMMA(?!\S*4X)", r"OMMA\.SF\S+E2M1\.E8"),
+    ("grouped_gemm_nvfp4", r"UTCOMMA\S*\.4X", r"OMMA\.SF\S+UE4M3\.4X"),
+    ("attention", r"UTCHMMA", r"HMMA\S+BF16"),
+]
+TARGETS = ["sm_100a", "sm_120a"]
+
+
+@pytest.fixture(scope="session")
+def nvdisasm():
+    return next(file.locate() for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("row", SASS, ids=lambda row: row[0])
+def test_sass_holds_only_the_products_that_were_meant(worker, ptxas, nvdisasm, row, target):
+    cubin = ptxas(worker.call("emit", row[0], "ptx", target))["cubin"]
+    sass = subprocess.run([nvdisasm, cubin], capture_output=True, text=True, check=True).stdout
+    products = set(re.findall(r"\b[A-Z]+MMA\S*", sass))
+    assert products
+    assert all(re.match(row[1 + TARGETS.index(target)], product) for product in products), products
+    assert "UTMALDG" in sass
+    assert ("UTCCP" in sass) == (target == "sm_100a" and bool(re.search("mx|nvfp4", row[0])))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ["grouped_gemm_nvfp4", "grouped_gemm_nvfp4_interleaved"])
+def test_grouped_nvfp4_is_right_on_empty_one_row_and_unaligned_groups(worker, name, target):
+    """The case has such groups, and NaN in the scales that none of them uses."""
+    assert "kind::mxf4nvf4" in worker.call("emit", name, "ptx", target)
+    worker.call("execute_as_large", name, "sim", target)
+
+
+def kernel(name):
+    return ROOT / f"kernels/{name}.tile"
+
+
+def options(flag, text):
+    return [word for item in text.split() for word in (flag, item)]
+
+
+def tir(tilec, name, pins, *more, status=0):
+    pins = options("--set", f"m.size=128 n.size=128 warps=8 swap=false {pins}")
+    result = tilec("compile", kernel(name), "--arch", "sm_100a", "--emit", "tir", *pins, *more, status=status)
+    return result.stderr if status else result.stdout
+
+
+def test_loads_products_and_the_epilogue_have_roles_of_their_own(tilec):
+    text = tir(tilec, "gemm", "")
+    roles = [set(re.findall(r"tma_load|tensor_mma|tensor_load", role)) for role in text.split(" role ")]
+    assert [role for role in roles if role] == [{"tensor_load"}, {"tma_load"}, {"tensor_mma"}]
+    assert "ring sums stages=2" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "pins", "atom"),
+    [
+        ("gemm", "m.size=16", "mma.bf16"),
+        ("gemm", "warps=12", "mma.bf16"),
+        ("gemm", "mma=sync", "mma.bf16"),
+        ("gemm_nvfp4", "m.size=64", "umma.f16"),
+        ("gemm_nvfp4", "k.size=96", "umma.f16"),
+    ],
+)
+def test_a_tile_that_does_not_suit_an_atom_gets_another(tilec, name, pins, atom):
+    assert set(re.findall(r"atom=(\S+)", tir(tilec, name, pins))) == {atom}
+
+
+@pytest.mark.parametrize(
+    ("name", "pins", "reason"),
+    [
+        ("gemm", "pair=true cluster=(1,1)", "an even `cluster`"),
+        ("gemm", "pair=true cluster=(1,2)", "varies with `n`"),
+        ("gemm", "pair=true cluster=(2,1) n.size=48", "a multiple of 32 columns"),
+        ("gemm", "pair=true cluster=(2,1) mma=sync", "a product in tensor memory"),
+        ("gemm_nvfp4", "n.size=256 k.size=256 accumulators=2 mainloop=cooperative", "560 columns of tensor memory"),
+    ],
+)
+def test_refusals_give_their_reason(tilec, name, pins, reason):
+    assert reason in tir(tilec, name, pins, status=1)
+
+
+def test_the_simulator_notices_a_pair_that_does_not_meet(tilec, tmp_path):
+    dims = options("--dim", "M=256 N=128 K=512")
+    text, path = tir(tilec, "gemm", "pair=true cluster=(2,1)", *dims), tmp_path / "gemm.tir"
+    check = ["check", path, "--device", "sim", "--arch", "sm_100a", "--reference", kernel("gemm"), "--pad", "0", *dims]
+    path.write_text(text)
+    tilec(*check)
+    path.write_text(re.sub(r".* meet .*\n", "", text))
+    assert re.search("race|uninitialised", tilec(*check, status=1).stderr)
+
+
+DEFINES = {
+    "gemm": ["", "T=f16", "T=tf32", "T=fp8e5m2", "T=i8 ACC=i32 OUT=i32", "T=fp4e2m1"],
+    "gemm_fp8_blockwise": [""],
+    "grouped_gemm_k": [""],
+    **{name: ["", "B=fp8e5m2", "B=fp4e2m1", "A=fp4e2m1 B=fp4e2m1"] for name in ("gemm_mx", "gemm_mx_interleaved")},
+    **{name: [""] for name in ("gemm_nvfp4", "gemm_nvfp4_interleaved", "grouped_gemm_nvfp4")},
+}
+KNOBS = {
+    "k.size": [32, 64, 128, 192, 256],
+    "stages": [1, 2, 3],
+    "mainloop": ["plain"],
+    "swap": ["true", "false"],
+    "copy": ["async", "registers", "direct"],
+    "split": [2],
+    "pack": ["true"],
+    "persistent": ["false"],
+}
+CLUSTERS = [
+    "",
+    "cluster=(1,2)",
+    "cluster=(2,2)",
+    *(f"pair=true cluster={size}" for size in ("(2,1)", "(2,2)", "(4,1)")),
+]
+
+
+def random_schedule(seed):
+    """A kernel, and the arguments of a check of it under pins."""
+    choose = (stream := random.Random(seed)).choice
+    name, target = choose(list(DEFINES)), choose([*TARGETS, TARGETS[0]])
+    grouped, k = name.startswith("grouped"), choose([0, 32, 96, 256, 352, 640])
+    dims = f"{'T' if 'grouped_gemm_n' in name else 'M'}={choose([1, 131, 300])} N={choose([72, 264])} K={k}"
+    pins = f"m.size={choose([64, 96, 128, 128, 128, 256])} n.size={choose([16, 64, 96, 128, 160])} "
+    pins += f"warps={choose([4, 8, 8, 16])} "
+    pins += " ".join(f"{knob}={choose(values)}" for knob, values in KNOBS.items() if stream.random() < 0.15)
+    if target == "sm_100a":
+        pins += f" {choose(['', *CLUSTERS])} {choose(['', '', 'accumulators=1', 'accumulators=3'])}"
+    if name == "gemm_fp8_blockwise":
+        pins = re.sub(r"k\.size=\d+", "", pins)
+    arguments = ["--device", "sim", "--arch", target, "--exact", "--verify", "--tile-sizes", "64", "--seed", str(seed)]
+    arguments += ["--sms", choose("248"), *options("-D", choose(DEFINES[name])), *options("--dim", dims)]
+    arguments += [f"offsets=splits:{'K' if name == 'grouped_gemm_k' else 'T'}", "--dim", "E=4"] * grouped
+    arguments += choose([[], [], ["--pad", "0"], ["--layout", "a=col"], ["--layout", "b=col"], ["--offset", "4"]])
+    return name, arguments, options("--set", pins)
+
+
+def test_random_schedules():
+    refused = 0
+    for seed in range(seeds := 30):
+        name, arguments, pins = random_schedule(seed)
+        outcome = run_once(kernel(name).read_text(), arguments + pins, timeout=300)
+        refused += is_refusal(outcome)
+        assert not outcome.failure or is_refusal(outcome), f"{name} {' '.join(outcome.arguments)}\n{outcome.output}"
+    assert refused < seeds / 2
