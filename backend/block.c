@@ -117,6 +117,7 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_RESHAPE:
     case OP_CONCAT: emit_shape(g, op); break;
     case OP_SUM:
+    case OP_FIRST_FALSE:
     case OP_REDUCE_MIN:
     case OP_REDUCE_MAX: emit_reduce(g, op); break;
     case OP_CUMSUM: emit_cumsum(g, op); break;

@@ -19,7 +19,8 @@ Val pick_extreme(Gen *g, bool least, Elem working, Val a, Val b) {
 
 static LLVMOpcode float_opcode(OpKind kind) { return kind == OP_ADD ? LLVMFAdd : kind == OP_SUB ? LLVMFSub : LLVMFMul; }
 
-static Val float_apply(Gen *g, OpKind kind, Val a, Val b) {
+static Val float_apply(Gen *g, const Op *op, Val a, Val b) {
+    OpKind kind = op->kind;
     switch (kind) {
     case OP_ADD:
     case OP_SUB:
@@ -30,7 +31,7 @@ static Val float_apply(Gen *g, OpKind kind, Val a, Val b) {
     case OP_MIN:
     case OP_MAX: return float_extreme(g, kind == OP_MIN, a, b);
     case OP_EQ: return ll_fcmp(g, LLVMRealOEQ, a, b);
-    case OP_NE: return ll_fcmp(g, LLVMRealUNE, a, b);
+    case OP_NE: return ll_fcmp(g, op->attrs.natural ? LLVMRealONE : LLVMRealUNE, a, b);
     case OP_LT: return ll_fcmp(g, LLVMRealOLT, a, b);
     case OP_LE: return ll_fcmp(g, LLVMRealOLE, a, b);
     case OP_NEG: return ll_fusable(g, LLVMFSub, real_like(a, -0.0), a);
@@ -111,7 +112,7 @@ static void apply_widened(Gen *g, const Op *op, Reg *out, int count) {
     const Reg *a = tile_as(g, left, working), *b = right == left ? a : tile_as(g, right, working);
     for (int r = 0; r < count; r++) {
         Val x = a[left->type.rank ? r : 0].value, y = b[right->type.rank ? r : 0].value;
-        out[r].value = elem_is_float(working) ? float_apply(g, op->kind, x, y) : int_apply(g, op, working, x, y);
+        out[r].value = elem_is_float(working) ? float_apply(g, op, x, y) : int_apply(g, op, working, x, y);
     }
     if (!op_has(op, COMPARES)) regs_convert(g, out, working, out, left->type.elem, count);
 }

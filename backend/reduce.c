@@ -13,7 +13,7 @@ typedef struct {
 
 static Fold fold_of(Gen *g, const Op *op) {
     const Type *type = &op->operands.at[0]->type;
-    return (Fold){op, elem_working(type->elem), op->attrs.axis, share_of(g, type)};
+    return (Fold){op, elem_working(op_result(op)->type.elem), op->attrs.axis, share_of(g, type)};
 }
 
 static bool fold_sums(const Fold *f) { return f->op->kind == OP_SUM || f->op->kind == OP_CUMSUM; }
@@ -21,7 +21,7 @@ static bool fold_sums(const Fold *f) { return f->op->kind == OP_SUM || f->op->ki
 /* Either term may be NULL. Only terms that no other thread also combines may be `fusable`, or replicas would differ. */
 static Val combine(Gen *g, const Fold *f, Val a, Val b, bool fusable) {
     if (!a || !b) return a ? a : b;
-    if (!fold_sums(f)) return pick_extreme(g, f->op->kind == OP_REDUCE_MIN, f->working, a, b);
+    if (!fold_sums(f)) return pick_extreme(g, f->op->kind != OP_REDUCE_MAX, f->working, a, b);
     return elem_is_float(f->working) ? (fusable ? ll_fusable : ll_binary)(g, LLVMFAdd, a, b) : int_add(g, a, b);
 }
 
@@ -96,6 +96,17 @@ static Val reduce_registers(Gen *g, const Fold *f, const Reg *terms, Coords coor
     return combine(g, f, combine(g, f, chains[0], chains[1], true), combine(g, f, chains[2], chains[3], true), true);
 }
 
+/* From the last position down, so that each step is one select between a constant and the answer so far. */
+static Val first_false(Gen *g, const Fold *f, Coords coords) {
+    const Reg *tile = tile_of(g, f->op->operands.at[0]);
+    Val position = const_i32(g, INT32_MAX / 2);
+    for (coords.at[f->axis] = f->share.lens[f->axis]; coords.at[f->axis]--;) {
+        int r = layout_find_register(&f->share.layout, f->share.rank, coords.at);
+        if (r >= 0) position = ll_select(g, tile[r].value, position, const_i32(g, coords.at[f->axis]));
+    }
+    return int_add(g, position, f->share.origin[f->axis]);
+}
+
 static void reduce_lanes(Gen *g, const Fold *f, Reg *partials, int count) {
     for (int bit = 1; bit < WARP_LANES; bit *= 2) {
         Coords step = {0};
@@ -146,13 +157,13 @@ static void reduce_warps(Gen *g, const Fold *f, Reg *partials, int count) {
 void emit_reduce(Gen *g, const Op *op) {
     Fold f = fold_of(g, op);
     const Type *type = &op_result(op)->type;
-    const Reg *terms = tile_as(g, op->operands.at[0], f.working);
+    const Reg *terms = op->kind == OP_FIRST_FALSE ? NULL : tile_as(g, op->operands.at[0], f.working);
     Reg *partials = tile_define(g, op_result(op));
     int count = tile_count(type);
     for (int r = 0; r < count; r++) {
         Coords coords = type->rank ? register_coords(type->layout, r) : (Coords){0};
         memmove(&coords.at[f.axis + 1], &coords.at[f.axis], (type->rank - f.axis) * sizeof(int));
-        partials[r].value = reduce_registers(g, &f, terms, coords);
+        partials[r].value = terms ? reduce_registers(g, &f, terms, coords) : first_false(g, &f, coords);
     }
     reduce_lanes(g, &f, partials, count);
     reduce_warps(g, &f, partials, count);

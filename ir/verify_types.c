@@ -160,6 +160,8 @@ static bool check_along_axis(Verifier *v, const Op *op) {
     if (op->kind != OP_CUMSUM) memmove(&rest.lens[axis], &rest.lens[axis + 1], (--rest.rank - axis) * sizeof(Len));
     NEED(type_same_shape(&rest, result_type(op)), "its result has the wrong shape");
     if (op->kind == OP_ARGMIN || op->kind == OP_ARGMAX) NEED(result_type(op)->elem == ELEM_I64, "it gives i64");
+    else if (op->kind == OP_FIRST_FALSE)
+        NEED(rest.elem == ELEM_BOOL && result_type(op)->elem == ELEM_I32, "it takes bools and gives i32");
     else NEED(result_type(op)->elem == rest.elem, "it keeps the element type");
     return op->kind != OP_EXTRACT || check_int_scalars(v, op, 1, 1);
 }

@@ -39,16 +39,26 @@ static Value *absorb_sum(Lowering *l, const Table *users, const Op *add) {
     return NULL;
 }
 
+/* Where the extreme is NaN, the first NaN counts, and one comparison serves both cases: "ordered and unequal" is false
+ * for any NaN, and x + 1 is never as small as 2^-100 without being 0. */
+static Value *misses_extreme(Lowering *l, Value *tile, Value *best, Axes spread) {
+    if (!elem_is_float(tile->type.elem)) return make(l, OP_NE, tile, make_view(l, best, tile->type, spread));
+    Elem elem = tile->type.elem == ELEM_F64 ? ELEM_F64 : ELEM_F32;
+    Value *unordered = make(l, OP_ISNAN, best, NULL);
+    Value *bump = make_view(l, make_cast(l, unordered, elem), tile->type, spread);
+    Value *target = make_select(l, unordered, make_number(l, elem, 0x1p-100), make_cast(l, best, elem));
+    Values sides = VALUES(make(l, OP_ADD, make_cast(l, tile, elem), bump), make_view(l, target, tile->type, spread));
+    return build_value(&l->b, OP_NE, type_with_elem(tile->type, ELEM_BOOL), sides, &(Attrs){.natural = true});
+}
+
 static Value *first_extreme(Lowering *l, const Op *op) {
     Value *tile = op->operands.at[0];
     int axis = op->attrs.axis;
+    if (!splat_source(tile)->type.rank) return make_splat(l, make_int(l, 0), op_result(op)->type);
     Type rest = type_without(tile->type, axis);
     Value *best = make_value(l, op->kind == OP_ARGMAX ? OP_REDUCE_MAX : OP_REDUCE_MIN, rest, VALUES(tile), op->attrs);
-    Value *hit = make(l, OP_EQ, tile, make_view(l, best, tile->type, axes_inserting(tile->type.rank, axis)));
-    if (elem_is_float(tile->type.elem)) hit = make(l, OP_OR, hit, make(l, OP_ISNAN, tile, NULL));
-    Value *positions = make_along(l, make_iota(l, ELEM_I32, tile->type.lens[axis]), axis, tile->type);
-    Value *hits = make_splat(l, make_select(l, hit, positions, make_i32(l, INT32_MAX)), tile->type);
-    return make_cast(l, make_value(l, OP_REDUCE_MIN, type_with_elem(rest, ELEM_I32), VALUES(hits), op->attrs),
+    Value *misses = make_splat(l, misses_extreme(l, tile, best, axes_inserting(tile->type.rank, axis)), tile->type);
+    return make_cast(l, make_value(l, OP_FIRST_FALSE, type_with_elem(rest, ELEM_I32), VALUES(misses), op->attrs),
                      ELEM_I64);
 }
 

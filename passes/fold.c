@@ -21,6 +21,7 @@ bool view_permutes(const Op *view) {
 }
 
 static Value *fold_constants(Lowering *l, const Op *op) {
+    if (op->kind == OP_NE && op->attrs.natural) return NULL; /* op_apply knows only the language's own */
     Elem elems[3];
     Number numbers[3];
     for (int i = 0; i < op->operands.count; i++) {

@@ -66,6 +66,7 @@ static Natural natural_of_op(Inference *s, const Op *op) {
     case OP_VIEW: return natural_of_view(s, op);
     case OP_MATMUL: return fixed(product_layout(s, op));
     case OP_SUM:
+    case OP_FIRST_FALSE:
     case OP_REDUCE_MIN:
     case OP_REDUCE_MAX: return fixed(reduced_layout(s->l, home_layout(s, in[0]), in[0]->type.rank, op->attrs.axis));
     case OP_PEER_SUM:
@@ -217,6 +218,7 @@ static Value *produce(Inference *s, Value *value, const Layout *layout) {
         return lower_peer_sum(l, op, part, s->warps);
     }
     case OP_SUM:
+    case OP_FIRST_FALSE:
     case OP_REDUCE_MIN:
     case OP_REDUCE_MAX:
     case OP_CUMSUM: return remake_along_axis(s, op, layout);

@@ -148,7 +148,8 @@ static Value *guard_extract(Lowering *l, const Op *op) {
 }
 
 static Value *mask_op(Lowering *l, Op *op) {
-    if (op_has(op, REDUCES)) mask_reduction(l, op);
+    /* The extreme that first_false looks for lies ahead of the tail. */
+    if (op_has(op, REDUCES) && op->kind != OP_FIRST_FALSE) mask_reduction(l, op);
     if (op->kind == OP_STORE || op->kind == OP_ATOMIC_ADD) mask_store(l, op);
     return op->kind == OP_EXTRACT ? guard_extract(l, op) : NULL;
 }

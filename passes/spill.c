@@ -85,5 +85,5 @@ Buffer *team_scratch(Inference *s, const Op *op, const Layout *layout) {
     if (cells == 1) return NULL;
     for (int axis = 0; axis < type->rank; axis++) cells *= axis == op->attrs.axis ? 1 : layout_extent(layout, axis);
     if (op->kind == OP_CUMSUM) cells = layout_count(layout, UNIT_REGISTER) * s->warps * WARP_LANES;
-    return buffer_add(s->l, "partials", type->elem, 1, &cells, LIFE_BRIEF, NULL);
+    return buffer_add(s->l, "partials", op_result(op)->type.elem, 1, &cells, LIFE_BRIEF, NULL);
 }
