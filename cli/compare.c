@@ -1,11 +1,10 @@
 /* Compares results, with tolerances that noisy runs of the evaluator measure: see compare.h. */
 #include "cli/compare.h"
 
+#include "cli/parallel.h"
+
 #include <float.h>
 #include <math.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 
 /* Runs come in pairs that push opposite ways. A single pair may happen to leave an element almost where it was, so
  * it takes many before a difference counts as unexplained. */
@@ -14,39 +13,22 @@ enum { NOISY_RUNS = 34, LARGEST_BATCH = 8, SPREAD_FACTOR = 2 };
 typedef struct {
     const Judge *judge;
     Evaluation *evaluations;
-    int count;
-    atomic_int next;
 } Queue;
 
-static void *evaluate_queued(void *data) {
-    Queue *queue = data;
-    for (int i; (i = queue->next++) < queue->count;) {
-        Evaluation *evaluation = &queue->evaluations[i];
-        if (evaluation->outcome) continue;
-        tilec_device_options options = {sizeof options, TILEC_EVALUATOR, .unchecked = !evaluation->find_races,
-                                        .tile_size = evaluation->tile_size, .noise = evaluation->noise};
-        tilec_device *evaluator;
-        CALL(tilec_device_open, &options, &evaluator);
-        evaluation->outcome = job_run(queue->judge->job, evaluator, queue->judge->images, false);
-        tilec_device_close(evaluator);
-    }
-    return NULL;
-}
-
-static int core_count(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+static void evaluate_queued(void *data, int index) {
+    const Queue *queue = data;
+    Evaluation *evaluation = &queue->evaluations[index];
+    if (evaluation->outcome) return;
+    tilec_device_options options = {sizeof options, TILEC_EVALUATOR, .unchecked = !evaluation->find_races,
+                                    .tile_size = evaluation->tile_size, .noise = evaluation->noise};
+    tilec_device *evaluator;
+    CALL(tilec_device_open, &options, &evaluator);
+    evaluation->outcome = job_run(queue->judge->job, evaluator, queue->judge->images, false);
+    tilec_device_close(evaluator);
 }
 
 void judge_evaluate(const Judge *judge, Evaluation *evaluations, int count) {
-    Queue queue = {judge, evaluations, count};
-    pthread_t *threads = allocate(count, sizeof *threads);
-    int started = 0;
-    while (started < MIN(count, core_count()) - 1 &&
-           pthread_create(&threads[started], NULL, evaluate_queued, &queue) == 0)
-        started++;
-    evaluate_queued(&queue);
-    while (started > 0) pthread_join(threads[--started], NULL);
+    parallel_run(NULL, count, evaluate_queued, &(Queue){judge, evaluations});
 }
 
 /* Infinite where only one is finite. */

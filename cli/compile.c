@@ -19,7 +19,6 @@ static const Option options[] = {
     {"output", "FILE", "write to FILE, not to standard output", 'o'},
     {"emit", "FORM", "hir, schedule, tir, llvm, ptx (the default) or cubin, which needs ptxas"},
     {"print-after", "PASS", "emit the IR as it stands after this pass"},
-    {"sms", "N", "schedule for this many SMs; by default the GPU's, else a typical card's"},
     {0},
 };
 
@@ -31,18 +30,8 @@ static int compile(const CommandLine *line) {
     if (kind == EMIT_CUBIN && !path && isatty(STDOUT_FILENO)) fail_usage("a cubin is binary: name a file with -o");
     const char *ptxas = kind == EMIT_CUBIN ? ptxas_find() : "";
     if (!ptxas) fail("--emit cubin needs ptxas, on PATH or in $CUDA_HOME/bin");
-    Sizes dims = option_dims(line);
-    Settings layouts = option_settings(line, "layout");
-    tilec_request request = {
-        sizeof request,
-        target_checked(option_text(line, "arch")),
-        .sm_count = option_integer(line, "sms", 1, 1024, 0),
-        .dims = dims.at,
-        .dim_count = dims.count,
-        .layouts = layouts.at,
-        .layout_count = layouts.count,
-        .after_pass = pass,
-    };
+    tilec_request request = option_request(line);
+    request.after_pass = pass;
     tilec_program *program = program_open(line, false);
     tilec_kernel *kernel = kernel_open(line, program);
     if (path && file_is(path, line->operands[0])) fail_usage("-o %s would overwrite the source", path);
@@ -69,6 +58,6 @@ const Command compile_command = {
     "standard input. A dimension that sizes a tile needs --dim; for any other, --dim is a hint to the scheduler.\n\n"
     "  tilec compile kernels/gemm.tile --arch sm_80 -D T=f16 -o gemm.ptx\n"
     "  tilec compile kernels/gemm.tile --dim M=16 --set stages=4 --emit tir",
-    {options, kernel_options},
+    {options, kernel_options, request_options},
     compile,
 };

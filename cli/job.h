@@ -6,8 +6,9 @@
 
 /* ---- The kernel and the device: kernel.c ---- */
 
-extern const Option kernel_options[]; /* --kernel, -D, --arch, --dim, --layout, --set, --verify */
-extern const Option device_options[]; /* --device, --sms, --seed */
+extern const Option kernel_options[];  /* --kernel, -D, --arch, --dim, --layout, --set, --verify */
+extern const Option device_options[];  /* --device, --sms, --seed */
+extern const Option request_options[]; /* --sms, where nothing runs */
 extern const Option json_options[];
 
 typedef struct {
@@ -24,7 +25,9 @@ tilec_kernel *kernel_open(const CommandLine *line, tilec_program *program);
 /* A usage error if there is none of that name. */
 int param_index(const tilec_signature *signature, const char *name);
 Sizes option_dims(const CommandLine *line);
-const char *target_checked(const char *name); /* passes NULL through */
+const char *target_checked(const char *name);          /* passes NULL through */
+const char *option_target(const CommandLine *line);    /* --arch, else the GPU's, else the default */
+tilec_request option_request(const CommandLine *line); /* without a device */
 uint64_t option_seed(const CommandLine *line);
 /* The device of --device; by default the GPU, else the simulator if that `may_stand_in`. */
 tilec_device *device_open(const CommandLine *line, bool may_stand_in);

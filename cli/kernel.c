@@ -21,6 +21,11 @@ const Option device_options[] = {
     {0},
 };
 
+const Option request_options[] = {
+    {"sms", "N", "schedule for this many SMs; by default the GPU's, else a typical card's"},
+    {0},
+};
+
 const Option json_options[] = {{"json", NULL, "report as JSON"}, {0}};
 
 tilec_program *program_open(const CommandLine *line, bool takes_values) {
@@ -94,6 +99,31 @@ const char *target_checked(const char *name) {
     const char *targets[MAX_TARGETS + 1] = {0};
     for (int i = 0; i < MAX_TARGETS && tilec_target_name(i); i++) targets[i] = tilec_target_name(i);
     return name ? targets[choose("--arch", name, targets)] : NULL;
+}
+
+const char *option_target(const CommandLine *line) {
+    const char *target = target_checked(option_text(line, "arch"));
+    tilec_device *device;
+    if (target) return target;
+    if (tilec_device_open(NULL, &device, NULL))
+        CALL(tilec_device_open, &(tilec_device_options){sizeof(tilec_device_options), TILEC_SIMULATOR}, &device);
+    target = formatted("%s", tilec_device_describe(device)->target);
+    tilec_device_close(device);
+    return target;
+}
+
+tilec_request option_request(const CommandLine *line) {
+    Sizes dims = option_dims(line);
+    Settings layouts = option_settings(line, "layout");
+    return (tilec_request){
+        sizeof(tilec_request),
+        target_checked(option_text(line, "arch")),
+        .sm_count = option_integer(line, "sms", 1, 1024, 0),
+        .dims = dims.at,
+        .dim_count = dims.count,
+        .layouts = layouts.at,
+        .layout_count = layouts.count,
+    };
 }
 
 uint64_t option_seed(const CommandLine *line) { return option_integer(line, "seed", 0, INT64_MAX, 0); }

@@ -9,7 +9,11 @@
     X(run)                                                                                                             \
     X(check)                                                                                                           \
     X(bench)                                                                                                           \
-    X(build)
+    X(build)                                                                                                           \
+    X(analyze)                                                                                                         \
+    X(schedule)                                                                                                        \
+    X(describe)                                                                                                        \
+    X(library)
 
 #define X(name) extern const Command name##_command;
 COMMANDS(X)

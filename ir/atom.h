@@ -44,5 +44,9 @@ static inline bool atom_is_described(const Atom *atom) {
 }
 static inline int atom_warps(const Atom *atom) { return atom_is_described(atom) ? 4 : 1; }
 int atom_operand_bits(const Atom *atom);
+/* Whether an operand that it reads from shared memory may be other than K-major. */
+static inline bool atom_transposes(const Atom *atom) {
+    return atom_operand_bits(atom) == 16 || (atom->family == FAMILY_UMMA && atom_operand_bits(atom) == 8);
+}
 /* One instruction's share of a matrix, with registers in the instruction's order. `n` is the instruction's N. */
 Layout atom_fragment(const Atom *atom, Fragment fragment, int n);

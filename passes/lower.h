@@ -67,6 +67,7 @@ void *table_get(const Table *table, const Value *value);
 void table_set(Lowering *l, Table *table, const Value *value, void *entry);
 bool refuse(Lowering *l, Span span, const char *format, ...) PRINTF(3); /* returns false */
 void decide(Lowering *l, Span span, const char *site, const char *option, const char *reason);
+void decide_access(Lowering *l, const Op *op, const Type *shape, int axis, int width); /* reasons.c */
 void place_before(Lowering *l, Op *op); /* new ops go there, with its span */
 void place_after(Lowering *l, Op *op);
 void place_at_start(Lowering *l, Block *block);

@@ -28,6 +28,7 @@ passes_sources = files(
   'pressure.c',
   'products.c',
   'profile.c',
+  'reasons.c',
   'regroup.c',
   'rewrite.c',
   'roles.c',

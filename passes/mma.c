@@ -97,9 +97,10 @@ static const char *why_not_in_place(Lowering *l, const Atom *atom, const Operand
     const Buffer *buffer = window->op->attrs.buffer;
     if (atom->family == FAMILY_FMA) return NULL;
     bool k_major = window->op->attrs.axes.at[!operand->side] == 1;
-    if (!k_major && atom_operand_bits(atom) != 16 && (atom->family != FAMILY_UMMA || atom_operand_bits(atom) != 8))
-        return arena_printf(l->arena, "%c is %c-major, and %s needs K-major. Store it as (%c, K)", "AB"[operand->side],
-                            "MN"[operand->side], atom->name, "MN"[operand->side]);
+    int side = operand->side ^ l->schedule->swap; /* as the source has it */
+    if (!k_major && !atom_transposes(atom))
+        return arena_printf(l->arena, "%c is %c-major, and %s needs K-major. Store it as (%c, K)", "AB"[side],
+                            "MN"[side], atom->name, "MN"[side]);
     int64_t k_start = 0, other_start = 0;
     value_is_int(window->op->operands.at[1 + k_major], &k_start);
     value_is_int(window->op->operands.at[1 + !k_major], &other_start);
@@ -161,7 +162,9 @@ static void place_operand(Inference *s, const Op *matmul, Operand *operand) {
     bool staged = value_op(value, OP_SHARED_LOAD), whole = operand->depth % atom->k == 0;
     if (staged && atom->family != FAMILY_SYNC) {
         const char *why = why_not_in_place(s->l, atom, operand);
-        if (why) decide(s->l, matmul->span, operand->side ? "operand B" : "operand A", "read in place", why);
+        const char *site = operand->side ^ s->l->schedule->swap ? "operand B" : "operand A";
+        decide(s->l, matmul->span, site, "read in place", why);
+        if (why) decide(s->l, matmul->span, site, "via registers", NULL);
         else operand->value = value->op->operands.at[0];
         if (!why) return;
     }

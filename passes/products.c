@@ -195,6 +195,8 @@ static Value *legalize(Lowering *l, Op *op) {
     if (!atom) absorb_short_scales(l, operands);
     if (!atom) atom = choose_atom(l, op->span, operands, type.elem, false);
     if (!atom) return refuse(l, op->span, "no instruction that the schedule allows computes this product"), NULL;
+    if (operands[0].values->type.elem == ELEM_F32 || operands[1].values->type.elem == ELEM_F32)
+        decide(l, op->span, "product", "tensor cores", "they take no f32; write `as tf32` if 11 bits are enough");
     decide(l, op->span, "product", atom->name, NULL);
     if (atom->family == FAMILY_UMMA && l->schedule->pair &&
         !(operands[1].values = pair_share(l, op, operands[1].values)))

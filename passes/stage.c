@@ -196,6 +196,7 @@ static void add_site(Staging *s, Op *load, Ring *ring, bool opens) {
         site.method == COPY_TMA || (site.method == COPY_ASYNC && type_elements(&type) <= FEW_ELEMENTS &&
                                     elem_bits(type.elem) >= 32 && type.rank <= 1);
     if ((site.multicast = choose_multicast(s, &site, load))) ring->peers = l->kernel->cluster;
+    if (site.multicast) decide(l, load->span, site_name(l, load), "multicast", NULL);
     unsigned place = control_of(s, load->parent);
     EACH (index, load->operands) place |= s->sources[(*index)->id];
     site.foreseeable = !(place & FROM_MEMORY);

@@ -45,6 +45,7 @@ Op *make_access(Inference *s, const Op *op, const Type *shape, const Layout *lay
     Attrs attrs = {.param = op->attrs.param, .layout = op->kind == OP_COPY ? layout : NULL};
     attrs.clipped = op->attrs.clipped;
     int axis, width = access_width(l, op, shape, mask_of(op), &axis);
+    decide_access(l, op, shape, axis, width);
     if (layout && (op->kind != OP_ATOMIC_ADD || !op->results.count))
         attrs.vector = (int)gcd(width, layout_run(layout, axis));
     if (attrs.vector == 1) attrs.vector = 0;

@@ -12,6 +12,7 @@ launch_sources = files(
   'codec.c',
   'cuda/driver.c',
   'cuda/gpu.c',
+  'description.c',
   'device.c',
   'kernel.c',
   'launch.c',
@@ -32,6 +33,7 @@ compiler_sources = files(
   'coverage.c',
   'emit.c',
   'evaluator.c',
+  'explain.c',
   'header.c',
   'inspect.c',
   'jit.c',
@@ -42,7 +44,7 @@ compiler_sources = files(
 # The build ID is part of the disk cache's keys.
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,--build-id']
 tilec_lib = shared_library('tilec', compiler_sources, link_whole: launch_lib, soversion: 0, install: true,
-  dependencies: [launch_deps, frontend_dep, passes_dep, backend_dep, sim_dep],
+  dependencies: [launch_deps, frontend_dep, explain_dep, passes_dep, backend_dep, sim_dep],
   link_args: export_args, link_depends: 'exports.map')
 loader_lib = shared_library('tilec_loader', 'loader.c', link_whole: launch_lib, soversion: 0, install: true,
   dependencies: launch_deps, link_args: export_args, link_depends: 'exports.map')

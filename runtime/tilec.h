@@ -373,6 +373,100 @@ typedef enum {
 TILEC_API tilec_status tilec_emit(tilec_kernel *kernel, tilec_emit_kind kind, const tilec_request *request,
                                   tilec_buffer *out, tilec_log **log);
 
+/* ---- Explanations ---- */
+
+typedef enum { TILEC_TEXT = 0, TILEC_JSON = 1, TILEC_SVG = 2 } tilec_format;
+
+typedef enum {
+    TILEC_ANALYSIS = 0,   /* operations and bytes by source line, the roofline bound and the predicted time */
+    TILEC_CANDIDATES = 1, /* each site's options and refusals, and the best schedules */
+    TILEC_FINAL = 2,      /* the TIR, with its map of shared memory */
+} tilec_report_kind;
+
+/* As text or as JSON, which hold the same facts. [compiler] */
+TILEC_API tilec_status tilec_explain(tilec_kernel *kernel, tilec_report_kind kind, tilec_format format,
+                                     const tilec_request *request, tilec_buffer *out, tilec_log **log);
+/* A target's limits and matrix instructions ("atoms"); or, if `atom` is not NULL, that one's layouts, which SVG draws.
+ * A NULL target is sm_90a, here and below. [compiler] */
+TILEC_API tilec_status tilec_facts(const char *target, const char *atom, tilec_format format, tilec_buffer *out,
+                                   tilec_log **log);
+TILEC_API const char *tilec_atom_name(const char *target, int index); /* NULL past the last [compiler] */
+
+/* ---- Descriptions ---- */
+
+/* The axis that is contiguous in memory, in C[M, N] = A[M, K] * B[K, N]. */
+typedef enum { TILEC_STRIDED = 0, TILEC_K_MAJOR = 1, TILEC_M_MAJOR = 2, TILEC_N_MAJOR = 3 } tilec_major;
+
+typedef enum {
+    TILEC_DENSE = 0,
+    TILEC_BATCHED = 1,   /* several products of one shape */
+    TILEC_GROUPED = 2,   /* each group's rows run between bounds that are read from memory */
+    TILEC_GROUPED_K = 3, /* or its summed axis does */
+} tilec_grouping;
+
+typedef enum {
+    TILEC_NO_PRODUCT = 0,
+    TILEC_FMA = 1,
+    TILEC_MMA_SYNC = 2,
+    TILEC_WGMMA = 3,
+    TILEC_UMMA = 4
+} tilec_instruction_kind;
+typedef enum { TILEC_PLAIN = 0, TILEC_COOPERATIVE = 1, TILEC_PINGPONG = 2 } tilec_mainloop;
+typedef enum { TILEC_DIRECT_EPILOGUE = 0, TILEC_TMA_EPILOGUE = 1, TILEC_ATOMIC_EPILOGUE = 2 } tilec_epilogue;
+typedef enum { TILEC_DEFAULT_ACCUMULATION = 0, TILEC_FAST_ACCUMULATION = 1 } tilec_accumulation;
+
+typedef struct {
+    tilec_type type; /* in memory; TILEC_NONE if the kernel computes the operand */
+    tilec_major major;
+    int align_bytes;             /* of its address and strides */
+    tilec_type scale_type;       /* TILEC_NONE if it has no scales within the sum */
+    int scale_rows, scale_depth; /* the block that shares a scale, across K and along it; 0 for a whole axis */
+    bool interleaved;            /* its scales are */
+} tilec_operand;
+
+/* A compiled kernel's attributes. Those of a product are of its first; `c` is its first output. */
+typedef struct {
+    size_t struct_size; /* the caller sets it, also where the description is a result */
+    char target[16];
+    /* What it computes. */
+    tilec_grouping grouping;
+    tilec_operand a, b, c;
+    tilec_type accumulator;
+    /* How. */
+    tilec_instruction_kind instruction_kind;
+    char atom[32];
+    int instruction[3], tile[3]; /* along M, N and K; without a product, the tile has the first sizes of the schedule */
+    int cluster[2];              /* tiles along M and N */
+    int stages;
+    tilec_mainloop mainloop;
+    tilec_epilogue epilogue;
+    tilec_accumulation accumulation;
+    bool swapped;            /* the instruction's M runs along N */
+    int split;               /* CTAs that share a tile's sum */
+    int warps, shared_bytes; /* per CTA */
+    int cluster_ctas;
+    int launches; /* more than 1 if operands are packed first */
+} tilec_description;
+
+enum { TILEC_MAX_NAME = 250 }; /* with its NUL; a suffix still fits a file's name */
+
+/* The variant that the request would get, or a program of printed TIR. It generates no code. [compiler] */
+TILEC_API tilec_status tilec_describe(tilec_kernel *kernel, const tilec_request *request,
+                                      tilec_description *description, tilec_log **log);
+TILEC_API tilec_status tilec_description_print(const tilec_description *description, tilec_format format,
+                                               tilec_buffer *out, tilec_log **log); /* [compiler] */
+/* A name that spells every attribute, and parses back to them. False if one is out of range. If `warps` is 0 the name
+ * stops after the tile's N, and is a prefix of the names of the kernels that agree so far. */
+TILEC_API bool tilec_description_name(const tilec_description *description, char name[TILEC_MAX_NAME]);
+TILEC_API tilec_status tilec_description_parse(const char *name, tilec_description *description, tilec_log **log);
+
+/* The family of GEMMs that `tilec library` generates. `wanted` gets the attributes that define a member, and `source` a
+ * program that has them once `a` and `b` are laid out as "col" where they are not K-major. Compiling it shows whether
+ * the target can run it. [compiler] */
+TILEC_API int tilec_library_size(const char *target);
+TILEC_API tilec_status tilec_library_member(const char *target, int index, tilec_description *wanted,
+                                            tilec_buffer *source, tilec_log **log);
+
 /* ---- Bundles ---- */
 
 typedef struct {
