@@ -119,10 +119,76 @@ static bool place_written(Gen *g, const Op *op, const Share *share, int r, Place
     return true;
 }
 
+/* A row of a skewed store: its first register, and this lane's pairs. */
+typedef struct {
+    Place place;
+    Vals words;
+} Row;
+
+static Row row_at(Gen *g, const Op *op, const Share *share, int first) {
+    Row row = {0};
+    if (!place_written(g, op, share, first, &row.place)) return row;
+    const Reg *regs = tile_of(g, op->operands.at[op->attrs.param->rank]);
+    int axis = share->layout.modes[0].axis;
+    for (Coords at = register_coords(&share->layout, first); at.at[axis] < share->lens[axis];
+         at.at[axis] += 2 * WARP_LANES)
+        PUSH(g->arena, row.words, regs_word(g, regs + layout_find_register(&share->layout, share->rank, at.at), 2, 16));
+    return row;
+}
+
+/* The pair that follows the previous lane's pair `i`. */
+static Val pair_to_pass(Gen *g, const Row *row, int i) {
+    return ll_select(g, int_is(g, g->lane, 0), row->words.at[MIN(i + 1, row->words.count - 1)], row->words.at[i]);
+}
+
+/* A row that starts in the middle of a word moves its pairs along by one element, which leaves one over at each end.
+ * Half `half` of each of `next` is the element after that pair. */
+static void store_row(Gen *g, const Row *row, const Val *next, int half) {
+    enum { WARP_BYTES = 4 * WARP_LANES };
+    Val skew = int_mask(g, int_resize(g, row->place.address, g->i32, false), 2), even = int_is(g, skew, 0);
+    Val odd = ll_icmp(g, LLVMIntNE, skew, const_i32(g, 0)), is_first = int_is(g, g->lane, 0);
+    Val selector = ll_select(g, even, const_i32(g, 0x3210), const_i32(g, half ? 0x7632 : 0x5432));
+    Val start = int_add(g, row->place.address, int_resize(g, skew, g->i64, false));
+    int last = row->words.count - 1;
+    for (int i = 0; i <= last; i++) {
+        Reg word = {ll_math(g, "llvm.nvvm.prmt", VALS(row->words.at[i], next[i], selector))};
+        Val whole = i < last ? NULL : ll_binary(g, LLVMOr, even, int_below(g, g->lane, WARP_LANES - 1));
+        regs_store(g, "st.global", ll_both(g, row->place.within, whole), int_offset(g, start, (int64_t)i * WARP_BYTES),
+                   ELEM_U32, 32, &word, 1);
+    }
+    Val at_end = ll_binary(g, LLVMOr, is_first, int_is(g, g->lane, WARP_LANES - 1));
+    Reg single = {ll_select(g, is_first, row->words.at[0], int_lshr(g, row->words.at[last], 16))};
+    Val offset = ll_select(g, is_first, const_like(start, 0), const_like(start, (int64_t)last * WARP_BYTES + 2));
+    regs_store(g, "st.global", ll_both(g, row->place.within, ll_both(g, odd, at_end)),
+               int_add(g, row->place.address, offset), ELEM_U16, 16, &single, 1);
+}
+
+/* Two rows share each shuffle. */
+static void store_skewed(Gen *g, const Op *op, const Share *share) {
+    VEC(int) firsts = {0};
+    for (int r = 0; r < share->registers; r += 2) {
+        Coords coords = register_coords(&share->layout, r);
+        if (!coords.at[share->layout.modes[0].axis] && !share_outside(share, coords)) PUSH(g->arena, firsts, r);
+    }
+    for (int at = 0; at < firsts.count; at += 2) {
+        int count = MIN(2, firsts.count - at);
+        Row rows[] = {row_at(g, op, share, firsts.at[at]), row_at(g, op, share, firsts.at[at + count - 1])};
+        Val *next = NEW_ARRAY(g->arena, Val, rows[0].words.count);
+        for (int i = 0; i < rows[0].words.count; i++) {
+            Val both = reg_permute(g, pair_to_pass(g, &rows[0], i), pair_to_pass(g, &rows[1], i), 0x5410);
+            next[i] = LLVMGetPoison(g->i32);
+            ptx_update(g, NULL, (Vals){&next[i], 1}, VALS(both, int_offset(g, g->lane, 1)),
+                       "shfl.sync.idx.b32 $0, $1, $2, 31, -1;");
+        }
+        for (int i = 0; i < count; i++) store_row(g, &rows[i], next, i);
+    }
+}
+
 void emit_store(Gen *g, const Op *op) {
     const Param *param = op->attrs.param;
     const Value *value = op->operands.at[param->rank];
     Share share = share_of(g, &value->type);
+    if (op->attrs.skewed) return store_skewed(g, op, &share);
     int vector = access_elems(op), bits = elem_bits(param->elem);
     CHECK(g->arena, share.registers % vector == 0);
     for (int r = 0; r < share.registers; r += vector) {

@@ -200,6 +200,16 @@ static bool replicates(const Layout *layout) {
     return false;
 }
 
+static bool lanes_hold_pairs(const Layout *layout, const Type *type) {
+    int axis = layout->modes[0].axis;
+    bool pairs = false;
+    for (const Mode *mode = layout->modes; mode < layout->modes + layout->count; mode++) {
+        if (mode->unit == UNIT_WARP && mode->axis == axis) return false;
+        pairs |= mode->unit == UNIT_LANE && mode->axis == axis && mode->size == WARP_LANES && mode->stride == 2;
+    }
+    return pairs && layout_run(layout, axis) == 2 && layout_extent(layout, axis) == type->lens[axis].size;
+}
+
 static bool check_access(Verifier *v, const Op *op) {
     const Type *moved = op->kind == OP_LOAD ? result_type(op) : operand_type(op, op->attrs.param->rank);
     const Layout *layout = op->kind == OP_COPY ? op->attrs.layout : moved->rank ? moved->layout : NULL;
@@ -209,6 +219,8 @@ static bool check_access(Verifier *v, const Op *op) {
     NEED(is_power_of_two(vector) && bits <= 128, "a vector is a power of two elements, up to 16 bytes");
     NEED(vector == 1 || (layout && layout_count(layout, UNIT_REGISTER) % vector == 0),
          "its registers form whole vectors");
+    NEED(!op->attrs.skewed || (op->kind == OP_STORE && vector == 2 && bits == 32 && lanes_hold_pairs(layout, moved)),
+         "a skewed store's lanes hold whole rows in consecutive pairs of 16-bit elements");
     NEED(op->kind != OP_COPY || bits >= 32, "it copies 4, 8 or 16 bytes at a time");
     NEED(op->kind != OP_ATOMIC_ADD || !op->results.count || !layout || !replicates(layout),
          "its layout has no replicas");

@@ -10,7 +10,7 @@
 #include <math.h>
 
 enum { VECTOR_BITS = 128, COPY_WARPS = 4, COPY_ELEMENTS = 4096, LONGEST_ROW = 256, TURNED_ROW = 64 };
-enum { MAX_PACKED = 16, LEAST_READS = 4, LEAST_BYTES_READ = 4 << 20 };
+enum { MAX_PACKED = 16, LEAST_READS = 4, LEAST_STRADDLING_READS = 12, LEAST_BYTES_READ = 4 << 20 };
 
 /* A copy costs two trips through memory and a launch, so it pays where the slow path would make several long ones. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule) {
@@ -26,9 +26,12 @@ void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *s
         }
         double whole = tensor_bytes(profile, param);
         bool streams = access->loop >= 0 && !profile->loops[access->loop].parallel;
-        if ((access->operand || streams) && MIN(reads, bytes / whole) >= LEAST_READS &&
-            reads * whole >= LEAST_BYTES_READ)
-            schedule->params[param->index].pack = PACK_IF_SLOW;
+        reads = MIN(reads, bytes / whole);
+        if ((!access->operand && !streams) || !(reads >= LEAST_READS && reads * whole >= LEAST_BYTES_READ)) continue;
+        /* TMA can read rows that straddle lines, but too slowly for the tensor cores. */
+        bool straddles = access->operand && profile->request->facts[param->index].straddles;
+        int *pack = &schedule->params[param->index].pack;
+        *pack = *pack == PACK_ALWAYS || (straddles && reads >= LEAST_STRADDLING_READS) ? PACK_ALWAYS : PACK_IF_SLOW;
     }
 }
 

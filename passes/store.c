@@ -128,11 +128,11 @@ static void store_by_tma(Inference *s, const Op *store, Value *tile, const Box *
 }
 
 /* Stores `tile`, which is the store's value in some layout. */
-static void store_tile(Inference *s, const Op *store, Value *tile) {
+static Op *store_tile(Inference *s, const Op *store, Value *tile) {
     Op copy = *store;
     copy.operands.at = arena_copy(s->l->arena, store->operands.at, store->operands.count * sizeof(Value *));
     copy.operands.at[store->attrs.param->rank] = tile;
-    make_access(s, &copy, &tile->type, tile->type.layout);
+    return make_access(s, &copy, &tile->type, tile->type.layout);
 }
 
 /* The layout of a piece in which a warp's stores cover whole rows; NULL if those from registers are about as good. */
@@ -144,6 +144,44 @@ static const Layout *row_layout(Inference *s, const Op *store, const Pieces *pie
     bool whole_sectors =
         lanes_reach(type->layout, axis) * bits >= 8 * SECTOR_BYTES && width >= layout_run(type->layout, axis);
     return whole_sectors ? NULL : pieces_row_layout(s, pieces, width);
+}
+
+/* For rows of 16-bit elements that may start anywhere: whether they lie inside the tensor. NULL for any others. */
+static Value *rows_are_inside(Lowering *l, const Op *store, const Type *shape) {
+    const Param *param = store->attrs.param;
+    int axis, unit = param->facts.unit_axis;
+    if (elem_bits(param->elem) != 16 || access_width(l, store, shape, mask_of(store), &axis) > 1) return NULL;
+    for (int i = 0; i < store->operands.count; i++) {
+        if (i == param->rank) continue;
+        AxisFacts facts = axis_facts(l, store->operands.at[i], axis);
+        if ((i == unit ? facts.contiguous : facts.constant) % shape->lens[axis].size) return NULL;
+    }
+    Value *index = store->operands.at[unit];
+    Value *below = make(l, OP_LT, index, make_expr(l, param->shape[unit]));
+    return make_all(l, make(l, OP_AND, make(l, OP_LE, make_int(l, 0), index), below));
+}
+
+/* Stores of two bytes take much longer than half as many of four, which a warp can make if it holds whole rows. */
+static void store_rows(Inference *s, const Op *store, Value *tile, const Pieces *pieces, const Layout *rows) {
+    Lowering *l = s->l;
+    Buffer *buffer = pieces_buffer(l, pieces, store->attrs.param->name, 1);
+    const Layout *pairs = pieces_row_layout(s, pieces, 2);
+    bool whole_rows = pairs && layout_run(pairs, pieces->inner) == 2 &&
+                      lanes_reach(pairs, pieces->inner) == 2 * WARP_LANES &&
+                      pieces->sizes[pieces->inner] % (2 * WARP_LANES) == 0 &&
+                      layout_threads_along(pairs, UNIT_WARP, pieces->inner) == 1;
+    Value *inside = whole_rows ? rows_are_inside(l, store, &tile->type) : NULL;
+    tile = pieces_convert(l, pieces, tile, buffer, inside ? pairs : rows);
+    if (inside) {
+        Op *branch = make_if(l, inside);
+        place_at_start(l, branch->blocks[0]);
+        Attrs *attrs = &store_tile(s, store, tile)->attrs;
+        attrs->skewed = true;
+        attrs->vector = 2;
+        attrs->inside |= 1 << attrs->param->facts.unit_axis;
+        place_at_start(l, branch->blocks[1]);
+    }
+    store_tile(s, store, tile);
 }
 
 /* TMA takes whole tiles that start inside the tensor; the rest, if any can occur, take the same buffer. */
@@ -178,8 +216,7 @@ static bool store_through_shared(Inference *s, const Op *store, Value *value, co
     const Layout *rows = row_layout(s, store, &pieces);
     if (!rows) return false;
     decide(l, store->span, site, "rows", NULL);
-    store_tile(s, store,
-               pieces_convert(l, &pieces, tile, pieces_buffer(l, &pieces, store->attrs.param->name, 1), rows));
+    store_rows(s, store, tile, &pieces, rows);
     return true;
 }
 
@@ -213,7 +250,7 @@ static void store_directly(Inference *s, const Op *store, Value *value) {
     const Layout *layout = natural.layout;
     if (natural.attachment == LOOSE && !s->warps_apart) {
         Value *turned = transpose_in_registers(s, store, value, layout);
-        if (turned) return store_tile(s, store, turned);
+        if (turned) return (void)store_tile(s, store, turned);
         if (access_suits(s, store, &value->type, layout)) layout = widened(s, store, &value->type, layout);
     }
     if (value->type.rank && (!layout || (!s->warps_apart && !access_suits(s, store, &value->type, layout))))
