@@ -38,11 +38,15 @@ static void halves_of(Gen *g, Val word, Reg *out) {
     out[1] = (Reg){word, 16};
 }
 
+Val halves_combine(Gen *g, LLVMOpcode opcode, Elem elem, Val a, Val b) {
+    LLVMTypeRef pair = LLVMVectorType(elem == ELEM_F16 ? g->f16 : g->bf16, 2);
+    return bits_of(g, ll_binary(g, opcode, ll_bitcast(g, a, pair), ll_bitcast(g, b, pair)));
+}
+
 /* Applies `opcode` to both halves of `word` and a constant. */
 static Val halves_apply(Gen *g, LLVMOpcode opcode, Elem elem, Val word, double constant) {
-    LLVMTypeRef pair = LLVMVectorType(elem == ELEM_F16 ? g->f16 : g->bf16, 2);
     Val both = const_i32(g, (int64_t)number_encode((Number){.f = constant}, elem) * BOTH_HALVES);
-    return bits_of(g, ll_binary(g, opcode, ll_bitcast(g, word, pair), ll_bitcast(g, both, pair)));
+    return halves_combine(g, opcode, elem, word, both);
 }
 
 /* Moves two fields of `bits` to bit `at` of each half of a word, with anything around them. */
@@ -101,16 +105,26 @@ static Val minifloats_to_f16(Gen *g, const Reg *in, Elem from) {
     return halves_apply(g, LLVMFMul, ELEM_F16, word, ldexp(1, F16_BIAS - bias_of(format)));
 }
 
-/* An integer that fits the fraction is written into that of a power of two, which is then subtracted. */
-static Val ints_to_halves(Gen *g, const Reg *in, Elem from, Elem to) {
-    double unit = to == ELEM_F16 ? 1 << F16_FRACTION : 1 << 7;
-    int bias = elem_is_signed(from) ? 1 << (elem_bits(from) - 1) : 0;
-    int64_t pattern = (int64_t)number_encode((Number){.f = unit + bias}, to) * BOTH_HALVES;
-    Val fields = const_i32(g, (int64_t)low_mask(elem_bits(from)) * BOTH_HALVES);
+bool ints_fit_halves(const Gen *g, Elem from, Elem to) {
+    return elem_is_int(from) && elem_bits(from) <= (to == ELEM_F16                            ? 8
+                                                    : to == ELEM_BF16 && gen_has(g, CAP_BF16) ? 4
+                                                                                              : 0);
+}
+
+/* An integer that fits the fraction is written, with its bits flipped, into that of a negative power of two. */
+Val ints_lowered(Gen *g, const Reg *in, Elem from, Elem to, Val *lowered_by) {
+    int bits = elem_bits(from), most = (int)low_mask(bits - elem_is_signed(from));
+    double by = (to == ELEM_F16 ? 1 << F16_FRACTION : 1 << 7) + most;
+    *lowered_by = const_i32(g, (int64_t)number_encode((Number){.f = by}, to) * BOTH_HALVES);
+    Val pattern = const_i32(g, (int64_t)number_encode((Number){.f = -by}, to) * BOTH_HALVES);
+    Val fields = const_i32(g, (int64_t)low_mask(bits) * BOTH_HALVES);
     /* (a & b) ^ c, which ptxas would leave as two instructions, since each holds one constant. */
-    Val word = ptx_pure(g, "lop3.b32 $0, $1, $2, $3, 0x6A;", g->i32,
-                        VALS(halves_place(g, in, elem_bits(from), 0), fields, const_i32(g, pattern)));
-    return halves_apply(g, LLVMFSub, to, word, unit + bias);
+    return ptx_pure(g, "lop3.b32 $0, $1, $2, $3, 0x6A;", g->i32, VALS(halves_place(g, in, bits, 0), fields, pattern));
+}
+
+static Val ints_to_halves(Gen *g, const Reg *in, Elem from, Elem to) {
+    Val by, lowered = ints_lowered(g, in, from, to, &by);
+    return halves_combine(g, LLVMFAdd, to, lowered, by);
 }
 
 static Val half_to_f32(Gen *g, Reg reg, Elem from) {
@@ -252,11 +266,11 @@ static Reg int_to_wide_or_int(Gen *g, Reg reg, Elem from, Elem to) {
 }
 
 static void pair_convert(Gen *g, const Reg *in, Elem from, Reg *out, Elem to) {
-    int exact_bits = to == ELEM_F16 ? 8 : to == ELEM_BF16 && gen_has(g, CAP_BF16) ? 4 : 0;
+
     Val x[2] = {in[0].value, in[1].value};
     if (!elem_is_float(from) && (!elem_is_float(to) || to == ELEM_F64)) {
         for (int i = 0; i < 2; i++) out[i] = int_to_wide_or_int(g, in[i], from, to);
-    } else if (elem_is_int(from) && elem_bits(from) <= exact_bits) {
+    } else if (ints_fit_halves(g, from, to)) {
         halves_of(g, ints_to_halves(g, in, from, to), out);
     } else if (from == ELEM_E2M1 && to == ELEM_BF16) {
         halves_of(g, e2m1s_to_halves(g, in, to), out);

@@ -140,6 +140,33 @@ static bool has_paired_form(const Gen *g, OpKind kind, Elem elem) {
     return (kind == OP_ADD || kind == OP_SUB || kind == OP_MUL) && (elem == ELEM_F16 || gen_has(g, CAP_BF16));
 }
 
+static bool is_unsigned_byte(const Value *value) {
+    while (value_op(value, OP_VIEW) || value_op(value, OP_RESHAPE)) value = value->op->operands.at[0];
+    if (!value_op(value, OP_CAST)) return false;
+    Elem from = value->op->operands.at[0]->type.elem;
+    return elem_is_int(from) && !elem_is_signed(from) && elem_bits(from) <= 8;
+}
+
+static bool subtracts_zero_point(const Gen *g, const Op *op) {
+    const Op *cast = op->kind == OP_SUB ? value_op(op->operands.at[0], OP_CAST) : NULL;
+    return cast && ints_fit_halves(g, cast->operands.at[0]->type.elem, op_result(op)->type.elem) &&
+           is_unsigned_byte(op->operands.at[1]);
+}
+
+/* Converting an integer ends by adding a constant. A zero point that many share can take that instead, exactly. */
+static void subtract_zero_point(Gen *g, const Op *op, Reg *out, int count) {
+    const Value *ints = op->operands.at[0]->op->operands.at[0];
+    Elem elem = op_result(op)->type.elem;
+    for (int r = 0; r < count; r += 2) {
+        int last = MIN(r + 1, count - 1);
+        Val by,
+            lowered = ints_lowered(g, (Reg[]){tile_at(g, ints, r), tile_at(g, ints, last)}, ints->type.elem, elem, &by);
+        Val zero = halves_combine(g, LLVMFSub, elem, pair_operand(g, op->operands.at[1], r, last), by);
+        out[last] = (Reg){halves_combine(g, LLVMFSub, elem, lowered, zero), 16};
+        out[r] = (Reg){out[last].value, 0};
+    }
+}
+
 static Reg select_reg(Gen *g, Val condition, Reg then, Reg otherwise) {
     if (then.shift != otherwise.shift) {
         Reg *lower = then.shift < otherwise.shift ? &then : &otherwise;
@@ -212,6 +239,8 @@ void emit_elementwise(Gen *g, const Op *op) {
         out->value = op->kind == OP_MOD ? int_sub(g, a, int_mul(g, quotient, b)) : quotient;
     } else if (apply_in_place(g, op, 0).value) {
         for (int r = 0; r < count; r++) out[r] = apply_in_place(g, op, r);
+    } else if (subtracts_zero_point(g, op)) {
+        subtract_zero_point(g, op, out, count);
     } else if (has_paired_form(g, op->kind, first->type.elem)) {
         apply_paired(g, op, out, count);
     } else {

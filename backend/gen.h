@@ -192,6 +192,10 @@ void args_bind(Gen *g, Entry *entry); /* gives g->function its symbol and parame
 
 /* convert.c. `in` and `out` may be the same. */
 void regs_convert(Gen *g, const Reg *in, Elem from, Reg *out, Elem to, int count);
+bool ints_fit_halves(const Gen *g, Elem from, Elem to);
+/* Two such integers as 16-bit floats, each too low by the constant in both halves of *lowered_by. */
+Val ints_lowered(Gen *g, const Reg *in, Elem from, Elem to, Val *lowered_by);
+Val halves_combine(Gen *g, LLVMOpcode opcode, Elem elem, Val a, Val b); /* on pairs held in an i32 */
 Elem elem_working(Elem elem);                        /* the type of 32 bits or more that its arithmetic runs in */
 Reg *tile_as(Gen *g, const Value *value, Elem elem); /* a converted copy */
 

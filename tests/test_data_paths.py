@@ -129,3 +129,16 @@ def test_a_transpose_stays_in_registers(tir, check, elem):
     args = [ROOT / "kernels/transpose.tile", "-D", f"T={elem}", *dims(M=208, N=144), "--set", "size=64; warps=4"]
     assert "buffer" not in tir(*args)
     check(*args)
+
+
+@pytest.mark.parametrize(
+    ("weights", "half"), [("u4", "bf16"), ("i4", "bf16"), ("u4", "f16"), ("u8", "f16"), ("i8", "f16")]
+)
+def test_every_zero_point_is_subtracted_exactly(check, tmp_path, weights, half):
+    path = tmp_path / "zero.tile"
+    path.write_text(f"""kernel zero(w: {weights}[M, N], z: u8[M], out y: {half}[M, N]) {{
+      parallel m in tiles(M), n in tiles(N) {{ y[m, n] = (w[m, n] as {half}) - (z[m] as {half})[:, None] }}
+    }}""")
+    most = 1 << int(weights[1])
+    least = -most // 2 if weights[0] == "i" else 0
+    check(path, *dims(M=256, N=512), f"w=integers:{least}:{least + most}", "z=permutation")
