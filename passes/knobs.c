@@ -30,7 +30,7 @@ static const Knob knobs[] = {
     {"band", ON_KERNEL, offsetof(Schedule, band), 1, 1024},
     {"order", ON_KERNEL, offsetof(Schedule, order), 0, 2, {"forward", "longest", "paired"}},
     {"persistent", ON_KERNEL, offsetof(Schedule, persistent), FLAG},
-    {"dependent", ON_KERNEL, offsetof(Schedule, dependent), FLAG},
+    {"dependent", ON_KERNEL, offsetof(Schedule, dependent), 0, 2, {"false", "true", "late"}},
     {"occupancy", ON_KERNEL, offsetof(Schedule, occupancy), 1, 16},
     {"staging", ON_KERNEL, offsetof(Schedule, staging), 0, 8},
     {"pair", ON_KERNEL, offsetof(Schedule, pair), FLAG, .tensor = true},

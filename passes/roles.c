@@ -28,8 +28,11 @@ static Block *add_role(Slicing *s, Block *parent, Attrs attrs, bool with_program
     Block *block = make_block(l, make_op(l, OP_ROLE, NO_VALUES, attrs));
     place_at_start(l, block);
     if (with_program && l->schedule->dependent) make_op(l, OP_GRID_WAIT, NO_VALUES, (Attrs){0});
-    if (with_program && l->schedule->dependent && !attrs.first_warp) make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
+    if (with_program && l->schedule->dependent == DEPENDENT_EARLY && !attrs.first_warp)
+        make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
     if (with_program) clone_ops(l, s->program);
+    if (with_program && l->schedule->dependent == DEPENDENT_LATE && attrs.first_warp)
+        make_op(l, OP_GRID_PASS, NO_VALUES, (Attrs){0});
     return block;
 }
 
@@ -259,6 +262,18 @@ static void add_roles(Slicing *s) {
         add_producer(s, body, (Attrs){.first_warp = consumers + issuers, .warps = copiers, .barrier = COPIER_BARRIER});
 }
 
+static bool touches_global(const Op *op) { return (op->attrs.param || op->attrs.map) && op_has(op, READS | WRITES); }
+
+/* A producer works out its first addresses while the launch ahead is still running. Waiting again costs nothing. */
+static void delay_grid_wait(Op *wait) {
+    Op *first = wait->next;
+    while (first->next && !op_holds(first, touches_global)) first = first->next;
+    bool alone = first->attrs.items;
+    for (const Op *op = first->next; op; op = op->next) alone &= !op_holds(op, touches_global);
+    op_move(wait, alone ? first->blocks[0] : first->parent, alone ? first->blocks[0]->first : first);
+    if (alone) delay_grid_wait(wait);
+}
+
 static Value *expand_rank(Lowering *l, Op *op) {
     if (op->kind != OP_RANK || !op->attrs.loop) return NULL;
     int size = l->schedule->loops[op->attrs.loop->index].cluster, stride = cluster_stride(l, op->attrs.loop);
@@ -306,6 +321,11 @@ bool slice_roles(Lowering *l) {
     WALK (op, l->kernel->body) op->attrs.clipped &= op->kind == OP_COPY; /* only cp.async can cut a vector short */
     rewrite(l, expand_rank);
     simplify(l);
+    Ops waits = {0};
+    WALK (op, l->kernel->body)
+        if (op->kind == OP_GRID_WAIT && op->parent->owner && op->parent->owner->attrs.first_warp)
+            PUSH(l->arena, waits, op);
+    EACH (wait, waits) delay_grid_wait(*wait);
     collapse_skips(l, l->kernel->body);
     return true;
 }

@@ -19,6 +19,13 @@ typedef enum {
 typedef enum { PACK_NEVER, PACK_ALWAYS, PACK_IF_SLOW } Packing; /* lowering turns the last into one of the others */
 typedef enum { MMA_WGMMA, MMA_SYNC, MMA_FMA } MmaLimit;         /* the fastest family that may be tried */
 
+/* Whether a launch may start before the one ahead has finished, and when it lets the next one do so. */
+typedef enum {
+    DEPENDENT_NEVER,
+    DEPENDENT_EARLY, /* as soon as it runs */
+    DEPENDENT_LATE,  /* once its producers have issued their last loads, which is when a prefetch finds memory idle */
+} Dependence;
+
 typedef struct {
     int size;    /* of a tile */
     int stages;  /* of the rings filled in this loop; 0 for as many as fit, up to Schedule.depth */
@@ -46,7 +53,7 @@ typedef struct {
     int band;          /* tiles of the last clause but one that are visited together */
     int order;         /* an Order */
     int persistent;
-    int dependent;
+    int dependent;    /* a Dependence */
     int occupancy;    /* CTAs that must fit on an SM */
     int staging;      /* shared buffers for a store; 0 stores from registers */
     int pair;         /* two CTAs run each tcgen05 product together */
