@@ -42,7 +42,7 @@ typedef struct {
     int align_bytes; /* a power of two up to 16 that divides the address and every other stride */
     bool narrow;     /* every element lies within 2^31 bytes of the first, and every length is below 2^31 */
     bool mappable; /* a tensor map can describe it: aligned to 16, not empty, strides and lengths within TMA's limits */
-    bool straddles; /* its rows do not all start on a line of the cache. This one only guides the schedule */
+    bool straddles; /* its rows do not all start on a sector of 32 bytes. This one only guides the schedule */
 } Facts;
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Works out the sizes and facts that the passes are asked to compile for. */
 #include "runtime/source.h"
 
-enum { BEST_MULTIPLE = 16, ALIGNED_LENGTH = 256 }; /* so many elements of any type fill whole lines of the cache */
+enum { BEST_MULTIPLE = 16, ALIGNED_LENGTH = 64 }; /* so many elements of any type fill whole sectors */
 
 /* Only lengths along a unit stride bear on vector widths, so only their dimensions' factors make new variants. */
 static void request_dims(Situation *situation, const Signature *signature) {
