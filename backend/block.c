@@ -156,7 +156,7 @@ static void emit_op(Gen *g, const Op *op) {
     case OP_DRAIN: emit_ring(g, op); break;
     case OP_COPY: emit_copy(g, op); break;
     case OP_TMA_LOAD: emit_tma_load(g, op); break;
-    case OP_TMA_PREFETCH: emit_tma_prefetch(g, op); break;
+    case OP_PREFETCH: emit_prefetch(g, op); break;
     case OP_PEER_SEND: emit_peer_send(g, op); break;
     case OP_PEER_SUM: emit_peer_sum(g, op); break;
     case OP_TMA_STORE:

@@ -209,6 +209,7 @@ Val math_floordiv(Gen *g, Val a, Val b);
 
 /* global.c */
 void emit_load(Gen *g, const Op *op);
+void emit_prefetch(Gen *g, const Op *op);
 void emit_store(Gen *g, const Op *op);
 void emit_atomic_add(Gen *g, const Op *op);
 void emit_copy(Gen *g, const Op *op);
@@ -250,7 +251,6 @@ void emit_ring(Gen *g, const Op *op);
 Val ring_full_barrier(Gen *g, const Ring *ring, Val stage);
 void emit_tma_load(Gen *g, const Op *op);
 void emit_tma_store(Gen *g, const Op *op);
-void emit_tma_prefetch(Gen *g, const Op *op);
 
 /* peer.c */
 void emit_peer_send(Gen *g, const Op *op);

@@ -96,6 +96,18 @@ void emit_load(Gen *g, const Op *op) {
     }
 }
 
+void emit_prefetch(Gen *g, const Op *op) {
+    Type shape = op_shape(op);
+    Share share = share_of(g, &shape);
+    for (int r = 0; r < share.registers; r++) {
+        Coords coords = register_coords(&share.layout, r);
+        if (share_outside(&share, coords)) continue;
+        Place place = place_of(g, op, r);
+        Val wanted = ll_both(g, share_first(g, &share), share_inside(g, &share, coords));
+        ptx_run(g, ll_both(g, place.within, wanted), VALS(place.address), "prefetch.global.L2 [$0];");
+    }
+}
+
 /* Another thread may be writing the byte's other half, so this clears and sets its own atomically. */
 static void store_nibble(Gen *g, Place place, Reg reg) {
     Val byte = int_mask(g, int_resize(g, place.address, g->i32, false), 3);

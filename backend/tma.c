@@ -58,13 +58,3 @@ void emit_tma_store(Gen *g, const Op *op) {
                 "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [$1, %s], [$0];", rank, ptx_list(g, 2, rank));
     }
 }
-
-void emit_tma_prefetch(Gen *g, const Op *op) {
-    int rank = op->attrs.map->rank;
-    Vals inputs = {0};
-    CHECK(g->arena, gen_has(g, CAP_TMA));
-    PUSH(g->arena, inputs, arg_map(g, op->attrs.map));
-    EACH (coordinate, op->operands) PUSH(g->arena, inputs, coordinate_of(g, *coordinate));
-    ptx_run(g, team_leader(g, false), inputs, "cp.async.bulk.prefetch.tensor.%dd.L2.global [$0, %s];", rank,
-            ptx_list(g, 1, rank));
-}

@@ -32,6 +32,13 @@ bool value_is_int(const Value *value, int64_t *out) {
     return true;
 }
 
+Type op_shape(const Op *op) {
+    Type shape = {0};
+    EACH (operand, op->operands)
+        if ((*operand)->type.rank) shape = (*operand)->type;
+    return shape;
+}
+
 Op *op_following(const Op *op, const Block *root) {
     for (int i = 0; i < 2; i++)
         if (op->blocks[i] && op->blocks[i]->first) return op->blocks[i]->first;

@@ -264,6 +264,7 @@ static inline Op *value_op(const Value *value, OpKind kind) {
     return !value->block && value->op->kind == kind ? value->op : NULL;
 }
 bool value_is_int(const Value *value, int64_t *out); /* whether it is an integer or bool constant, and which */
+Type op_shape(const Op *op); /* the type of its last operand that is a tile; a scalar if none is */
 /* The op after `op` in a walk of `root` that visits each op before those in its blocks. */
 Op *op_following(const Op *op, const Block *root);
 #define EACH_OP(op, block) for (Op *op = (block)->first; op; op = op->next)

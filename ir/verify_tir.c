@@ -396,7 +396,7 @@ static bool check_particulars(Verifier *v, const Op *op) {
 
 bool verify_tir_op(Verifier *v, const Op *op) {
     const Attrs *a = &op->attrs;
-    bool global = (a->param || a->map) && op_has(op, READS | WRITES) && op->kind != OP_TMA_PREFETCH;
+    bool global = (a->param || a->map) && op_has(op, READS | WRITES) && op->kind != OP_PREFETCH;
     NEED(!op_has(op, HIR_ONLY), "`%s` belongs to HIR", op_info[op->kind].name);
     NEED(is_declared(v, a->buffer) && is_declared(v, a->ring) && is_declared(v, a->map),
          "its buffer, ring or map is not the kernel's");

@@ -302,9 +302,12 @@ static bool check_peer_op(Verifier *v, const Op *op) {
 }
 
 static bool check_prefetch(Verifier *v, const Op *op) {
-    NEED(op->attrs.map && op->operands.count == op->attrs.map->rank,
-         "it takes a coordinate for each axis of its `map`");
-    return check_int_scalars(v, op, 0, op->operands.count);
+    NEED(op->attrs.param && op->attrs.param->rank && op->operands.count == op->attrs.param->rank,
+         "it takes an index for each axis of its `param`");
+    Type shape = op_shape(op);
+    EACH (index, op->operands)
+        NEED(!(*index)->type.rank || !v->tir || (*index)->type.layout == shape.layout, "its indices have one layout");
+    return check_indices(v, op, 0, op->operands.count, &shape);
 }
 
 static bool check_if(Verifier *v, const Op *op) {
@@ -369,7 +372,7 @@ static Form form_of(const Op *op) {
         [OP_TEARDOWN] = {verify_tensor_op, 0},
         [OP_TMA_LOAD] = {check_tma, 0},
         [OP_TMA_STORE] = {check_tma, 0},
-        [OP_TMA_PREFETCH] = {check_prefetch, 0},
+        [OP_PREFETCH] = {check_prefetch, 0},
         [OP_PEER_SEND] = {check_peer_op, 0},
         [OP_PEER_SUM] = {check_peer_op, 1},
     };

@@ -71,10 +71,6 @@ static void load_strip(Lowering *l, const Site *site, const Param *param, Strip 
     Type whole = {.rank = buffer->rank, .lens = {{buffer->shape[0]}, {buffer->shape[1]}}};
     for (int column = 0; column < buffer->shape[last]; column += buffer->panel_elems) {
         Values operands = box_coordinates(l, param, strip.box, strip.offset, column);
-        if (!stage) {
-            make_op(l, OP_TMA_PREFETCH, operands, (Attrs){.map = attrs.map});
-            continue;
-        }
         Value *window = make_window(l, buffer, stage, whole, axes_identity(buffer->rank));
         if (last) window = window_at(l, window, 0, strip.first, strip.rows);
         PUSH(l->arena, operands, window_at(l, window, last, make_i32(l, column), buffer->panel_elems));

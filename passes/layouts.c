@@ -325,6 +325,11 @@ static void infer_op(Inference *s, Op *op) {
     if (op->blocks[0]) return infer_structure(s, op);
     if (op->kind == OP_STORE) return lower_store(s, op);
     if (op->kind == OP_COPY || op->kind == OP_SHARED_STORE) return infer_shared_write(s, op);
+    if (op->kind == OP_PREFETCH) {
+        Type shape = op_shape(op);
+        make_access(s, op, &shape, shape.rank ? access_layout(s, op, &shape, NULL) : NULL);
+        return op_remove(op);
+    }
     if (op->kind == OP_ATOMIC_ADD && !op->results.count) return infer_blind_add(s, op);
     if (!op->results.count) return;
     Value *result = op_result(op);

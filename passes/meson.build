@@ -25,6 +25,7 @@ passes_sources = files(
   'pieces.c',
   'pipeline.c',
   'plan.c',
+  'prefetch.c',
   'pressure.c',
   'products.c',
   'profile.c',

@@ -75,25 +75,15 @@ static int close_filling(Lowering *l, Ring *ring, const Filling *filling) {
     return count;
 }
 
-/* While the launch ahead finishes, the start of the first work item can be fetched into L2, which stays coherent. */
 static void add_prefetch(Slicing *s, Block *role) {
     Lowering *l = s->l;
     Block *early = make_block(l, NULL);
     place_at_start(l, early);
     clone_ops(l, s->program);
     drop_writes(early);
-    WALK (op, early) {
-        place_before(l, op);
-        Value **in = op->operands.at;
-        op->attrs.unroll = 0;
-        if (deals_items(op)) in[0] = make_number(l, ELEM_BOOL, 1);
-        if (op->kind == OP_FOR) {
-            Value *span = make_with(l, OP_MUL, in[LOOP_STEP], op_is_sequential(op) ? l->schedule->prefetch : 1);
-            in[LOOP_HI] = make(l, OP_MIN, in[LOOP_HI], make(l, OP_ADD, in[LOOP_LO], span));
-        }
-        const Site *site = op->order > 0 ? site_of(s, op) : NULL;
-        if (site && site->method == COPY_TMA && site->foreseeable) fill_site(l, site, op, NULL, 1);
-    }
+    WALK (op, early)
+        if (deals_items(op)) op->operands.at[0] = (place_before(l, op), make_number(l, ELEM_BOOL, 1));
+    prefetch_start(l, s->sites, early);
     block_move_ops(early, role, role->first);
 }
 
@@ -126,7 +116,6 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
         if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC] || count_tensor_products(s->program))
             ring_op(l, OP_DRAIN, site->ring, NULL);
     }
-    if (attrs.single && l->schedule->dependent && l->schedule->prefetch) add_prefetch(s, block);
 }
 
 static Value *read_window(Lowering *l, Value *window, Type type) {
@@ -253,6 +242,7 @@ static void add_roles(Slicing *s) {
     Block *block = add_role(s, body, consumer, true);
     if (team_count(l) > 1) alternate(s, block);
     else consume(s, block);
+    if (l->schedule->dependent && l->schedule->prefetch) add_prefetch(s, block);
     if (hands_over)
         body = add_role(
             s, body, (Attrs){.first_warp = consumers, .warps = producers, .barrier = COPIER_BARRIER, .registers = few},

@@ -49,7 +49,7 @@ typedef struct {
     int split;         /* CTAs of a cluster that share a summing loop */
     int overlap;       /* delay a loop's last product by one iteration */
     int turns;         /* the team's warpgroups issue their products in turn */
-    int prefetch;      /* iterations whose boxes are fetched into L2 before the launch ahead has finished */
+    int prefetch;      /* iterations whose tiles are fetched into L2 before the launch ahead has finished */
     int band;          /* tiles of the last clause but one that are visited together */
     int order;         /* an Order */
     int persistent;

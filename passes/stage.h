@@ -24,8 +24,9 @@ typedef VEC(Site) Sites;
 Sites find_sites(Lowering *l);
 /* The rows that lie together in memory wherever a gather goes, as a page does, if TMA can load them; else 0. */
 int strip_rows(Lowering *l, const Site *site, const Op *load);
-/* Replaces a site's load with the producer's copies into `stage`; `warps` make those that take a team.
- * With no stage, TMA only fetches the tile into L2. */
+/* Replaces a site's load with the producer's copies into `stage`; `warps` make those that take a team. */
 void fill_site(Lowering *l, const Site *site, Op *load, Value *stage, int warps);
 /* rotate.c. False after refuse(). */
 bool rotate_loops(Lowering *l, Sites sites);
+/* prefetch.c: `early` is a copy of the program, without its writes, which this cuts down to the first fetches. */
+void prefetch_start(Lowering *l, Sites sites, Block *early);
