@@ -45,7 +45,12 @@ static Range range_compute(Lowering *l, Value *value, int depth) {
     if (elem_is_float(value->type.elem) || value->type.elem == ELEM_U64 || depth > MAX_DEPTH) return whole;
     if (value->block && value->index) return whole;
 #define OPERAND(i) range_at(l, op->operands.at[i], depth + 1)
-    if (value->block) return (Range){OPERAND(LOOP_LO).lo, MAX(OPERAND(LOOP_HI).hi, OPERAND(LOOP_LO).lo + (Wide)1) - 1};
+    if (value->block) {
+        /* A CTA that only keeps its cluster company runs the body past the clause's end. */
+        int company = op->kind == OP_PARALLEL ? l->schedule->loops[op->attrs.loop->index].cluster - 1 : 0;
+        Wide end = MAX(OPERAND(LOOP_HI).hi, OPERAND(LOOP_LO).lo + (Wide)1) + (Wide)company * OPERAND(LOOP_STEP).hi;
+        return (Range){OPERAND(LOOP_LO).lo, (int64_t)MIN(end - 1, INT64_MAX)};
+    }
     switch (op->kind) {
     case OP_CONST: return (Range){op->attrs.number.i, op->attrs.number.i};
     case OP_DIM: return (Range){0, op->attrs.dim->narrow ? NARROW_DIM : INT64_MAX};

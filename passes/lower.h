@@ -49,6 +49,7 @@ typedef struct Lowering {
     VEC(RingUse) rings;
     VEC(Decision) decisions;
     bool warps_own_results; /* after a split sum, each warp has its results in another CTA */
+    bool sums_move;         /* the code after a split sum has turned out to move it between warps */
     /* A split over two launches: the first one's temporaries and its clause over them; and in the second, the first. */
     VEC(const Param *) parts;
     Value *part;

@@ -79,10 +79,12 @@ static bool tail_is(const Op *select, int axis, double fill) {
     return select && is_tail_mask(select->operands.at[0], axis) && value_is_number(select->operands.at[2], fill);
 }
 
-/* The tile x of a marked exp2 (x * slope + offset), as regroup.c builds it. */
-static Value *exponent_tile(const Op *power) {
+/* The tile x of a marked exp2 (x * slope + offset), as regroup.c builds it, if the offset is the same all along the
+ * axis. Along another, the tail has offsets of its own, which may be anything. */
+static Value *exponent_tile(const Op *power, int axis) {
     const Op *sum = power->attrs.natural ? value_op(power->operands.at[0], OP_ADD) : NULL;
-    const Op *product = sum ? value_op(sum->operands.at[0], OP_MUL) : NULL;
+    const Op *offset = sum ? value_op(sum->operands.at[1], OP_VIEW) : NULL;
+    const Op *product = offset && offset->attrs.axes.at[axis] == NO_AXIS ? value_op(sum->operands.at[0], OP_MUL) : NULL;
     return product ? product->operands.at[0] : op_result(power);
 }
 
@@ -92,7 +94,7 @@ bool tail_is_zero(Lowering *l, Value *value, int axis) {
         const Op *op = value->op;
         if (op->kind == OP_LOAD) return tail_is_outside(l, op, &value->type, axis);
         if (op->kind == OP_SELECT) return tail_is(op, axis, 0);
-        if (op->kind == OP_EXP2) return tail_is(value_op(exponent_tile(op), OP_SELECT), axis, -INFINITY);
+        if (op->kind == OP_EXP2) return tail_is(value_op(exponent_tile(op, axis), OP_SELECT), axis, -INFINITY);
         if (op->kind == OP_VIEW) axis = op->attrs.axes.at[axis];
         else if (op->kind != OP_CAST) return false;
         if (axis == NO_AXIS) return false;

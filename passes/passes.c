@@ -37,8 +37,13 @@ static bool is_pass(const char *name) {
 
 bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *schedule) {
     const Request *request = profile->request;
-    *l = (Lowering){arena, .target = request->target, .request = request, .schedule = schedule};
-    if (!lower(l, profile->hir)) return false;
+    Lowering fresh = *l = (Lowering){arena, .target = request->target, .request = request, .schedule = schedule};
+    while (!lower(l, profile->hir)) {
+        /* Only layouts show whether a split sum stays in its warps. If it does not, one CTA takes all of it. */
+        if (fresh.sums_move == l->sums_move) return false;
+        fresh.sums_move = true;
+        *l = fresh;
+    }
     PUSH(arena, l->module->schedules, {request->target, NULL, schedule_pins(arena, profile->hir, schedule)});
     if (request->stop_after) return true;
     summarize_product(l, profile->hir);

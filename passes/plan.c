@@ -40,6 +40,12 @@ static Map find_lives(Lowering *l) {
 
 static const Life *life_of(const Map *lives, const Buffer *buffer) { return map_get(lives, &buffer, sizeof buffer); }
 
+/* Roles run side by side, so the order of their ops says nothing about lives. */
+static const Op *role_of(const Op *op) {
+    while (op && op->kind != OP_ROLE) op = op->parent->owner;
+    return op;
+}
+
 /* First fit, from offset 0. A buffer's writer synchronizes first, so the one before it in that place is finished. */
 static int64_t place_brief(Lowering *l, const Map *lives) {
     int64_t end = 0;
@@ -50,7 +56,8 @@ static int64_t place_brief(Lowering *l, const Map *lives) {
         for (const Allocation *other = l->allocations.at; other < entry; other++) {
             const Life *rival = life_of(lives, other->buffer);
             int64_t rival_end = other->buffer->offset_bytes + buffer_bytes(other->buffer);
-            bool apart = team_count(l) == 1 && (rival->last < life->first->order || life->last < rival->first->order);
+            bool apart = team_count(l) == 1 && role_of(rival->first) == role_of(life->first) &&
+                         (rival->last < life->first->order || life->last < rival->first->order);
             if (other->lifetime != LIFE_BRIEF || apart || rival_end <= offset ||
                 offset + buffer_bytes(entry->buffer) <= other->buffer->offset_bytes)
                 continue;
@@ -119,6 +126,17 @@ static bool refuse_size(Lowering *l, int64_t start, int limit) {
     return false;
 }
 
+/* A rotated loop may hold two stages of one ring at once, for this iteration and for the one before. */
+static bool rings_suffice(Lowering *l) {
+    WALK (op, l->kernel->body) {
+        if (op->kind != OP_WAIT || op->attrs.ring->stages > 1) continue;
+        for (const Op *later = op->next; later; later = later->next)
+            if (later->kind == OP_WAIT && later->attrs.ring == op->attrs.ring)
+                return refuse(l, op->span, "both products read this load, so `overlap` needs at least 2 `stages`");
+    }
+    return true;
+}
+
 bool plan_shared(Lowering *l) {
     Map lives = find_lives(l);
     int kept = l->kernel->buffers.count = 0;
@@ -143,5 +161,5 @@ bool plan_shared(Lowering *l) {
     l->kernel->shared_bytes = (int)place_rest(l, start);
     EACH (use, l->rings)
         if (use->loop) *pinned_stages(l, use) = use->ring->stages;
-    return true;
+    return rings_suffice(l);
 }

@@ -67,13 +67,17 @@ static bool tops(const Value *shift, const Value *tile, const Value *scale, cons
     return !memcmp(spread->at, axes_inserting(tile->type.rank, top->attrs.axis).at, tile->type.rank * sizeof(int));
 }
 
-/* The multiply-add leaves the rounding error of shift * rate in the exponent. So for a shift past 2^24, such as a mask
- * of -1e30, the rate shrinks to keep that error within 1. */
+/* The multiply-add leaves the rounding error of shift * rate in the exponent. Past 2^24, as under a mask of -1e30, that
+ * would be all there is. There a rate of 1 is exact; and with a scale, the rate shrinks to keep the error within 1. */
+static Value *exponent_rate(Lowering *l, Value *shift, bool scaled) {
+    Value *size = make(l, OP_ABS, shift, NULL), *limit = make_number(l, ELEM_F32, 0x1p24);
+    Value *usual = make_number(l, ELEM_F32, M_LOG2E);
+    if (!scaled) return make_select(l, make(l, OP_LT, size, limit), usual, make_number(l, ELEM_F32, 1));
+    return make(l, OP_MAX, make(l, OP_MIN, make(l, OP_DIV, limit, size), usual), make_number(l, ELEM_F32, 0x1p-104));
+}
+
 static Value *fuse_exponent(Lowering *l, Value *tile, Value *scale, const Op *broadcast) {
-    Value *shift = broadcast->operands.at[0];
-    Value *rate = make(l, OP_DIV, make_number(l, ELEM_F32, 0x1p24), make(l, OP_ABS, shift, NULL));
-    rate =
-        make(l, OP_MAX, make(l, OP_MIN, rate, make_number(l, ELEM_F32, M_LOG2E)), make_number(l, ELEM_F32, 0x1p-104));
+    Value *shift = broadcast->operands.at[0], *rate = exponent_rate(l, shift, scale != NULL);
     Value *slope = make_view(l, scale ? make(l, OP_MUL, rate, scale) : rate, tile->type, broadcast->attrs.axes);
     Value *offset =
         make_view(l, make(l, OP_MUL, make(l, OP_NEG, shift, NULL), rate), tile->type, broadcast->attrs.axes);

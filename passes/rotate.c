@@ -82,6 +82,7 @@ static bool mark_rest(Rotation *r, const Op *first) {
     bool early = false;
     EACH_OP_REVERSED (op, body) {
         early |= op == first;
+        if (op->blocks[0] && parts_of(r, op) & PART_LAST) return false; /* what its blocks use is not handed over */
         if (!(parts_of(r, op) & PART_MIDDLE)) continue;
         need_now(r, op, -1);
         EACH (result, op->results)

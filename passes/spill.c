@@ -10,6 +10,7 @@ void publish(Lowering *l, Value *window, Value *tile, bool to_async) {
 
 Value *spill(Inference *s, Value *tile, int inner_axis, bool swizzled) {
     Lowering *l = s->l;
+    l->sums_move |= s->warps_apart;
     if (s->warps_apart)
         refuse(l, l->b.span, "`split` leaves each warp's sums in another CTA, and this moves them between warps");
     int rank = tile->type.rank, shape[MAX_RANK];

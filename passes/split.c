@@ -79,7 +79,7 @@ bool split_sums(Lowering *l) {
         if (l->schedule->loops[i].cluster > 1)
             return refuse(l, loop->span, "`split` takes the whole cluster, so `cluster` must be all ones");
     if (team_count(l) > 1) return refuse(l, loop->span, "`split` cannot be combined with `pingpong`");
-    l->warps_own_results = stays_in_warps(l, loop);
+    l->warps_own_results = !l->sums_move && stays_in_warps(l, loop);
     Value *rank = make_index(l, OP_RANK);
     take_stretch(l, loop, rank);
 

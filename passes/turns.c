@@ -6,7 +6,11 @@ enum { FIRST_BARRIER = 8, GROUP_WARPS = 4, MAX_GROUPS = 4 };
 
 static bool is_product(const Op *op) { return op->kind == OP_MMA; }
 
-static bool ends_burst(const Op *op) { return op->kind == OP_AWAIT || op->kind == OP_SYNC || op->kind == OP_FOR; }
+/* A group gives up its turn before it waits for the others, as an op with scratch does, or for its own next turn. */
+static bool ends_burst(const Op *op) {
+    if (op->blocks[0]) return op->kind == OP_FOR || op_holds(op, is_product);
+    return op->kind == OP_AWAIT || op->kind == OP_SYNC || (op->attrs.buffer && op->kind != OP_WINDOW);
+}
 
 static void turn(Lowering *l, OpKind kind, Value *group) {
     make_op(l, kind, VALUES(make_with(l, OP_ADD, group, FIRST_BARRIER)), (Attrs){.warps = 2 * GROUP_WARPS});
