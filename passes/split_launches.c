@@ -41,9 +41,16 @@ static bool locate(Lowering *l, const Op *loop, const Type *shape, int rank, Par
         int axis = axis_of(shape, (*clause)->attrs.loop), slot = tiled ? parts->rank - shape->rank + axis : at++;
         const Expr *length = host_expr(l, make_with(l, OP_MAX, make(l, OP_SUB, in[LOOP_HI], in[LOOP_LO]), 0));
         if (!length || (tiled && axis < 0)) return false;
-        parts->shape[slot] = length;
+        parts->shape[slot] =
+            expr_binary(l->arena, EXPR_MAX, length, expr_const(l->arena, 1)); /* no map describes an empty tensor */
         indices[slot] = tiled ? make(l, OP_ADD, indices[slot], offset) : offset;
     }
+    return true;
+}
+
+static bool is_narrow(Lowering *l, const Param *param) {
+    for (int axis = 0; axis < param->rank; axis++)
+        if (range_of(l, make_expr(l, param->shape[axis])).hi > NARROW_DIM) return false;
     return true;
 }
 
@@ -82,7 +89,7 @@ static bool store_parts(Lowering *l, Op *loop) {
             return refuse(
                 l, loop->span,
                 "a `split` past a cluster needs clauses whose bounds follow from the dimensions, and sums that run along each clause over tiles");
-        parts->facts = (Facts){parts->rank - 1, 16};
+        parts->facts = (Facts){parts->rank - 1, 16, .mappable = parts->rank <= 3 && is_narrow(l, parts)};
         operands[parts->rank] = *sum;
         PUSH(l->arena, l->module->params, parts);
         PUSH(l->arena, l->parts, parts);
