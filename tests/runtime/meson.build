@@ -11,7 +11,7 @@ foreach function : ['malloc', 'calloc', 'aligned_alloc', 'posix_memalign', 'free
   stress_args += '-D@0@=test_@0@'.format(function)
 endforeach
 stress_lib = static_library('stress', files('../../ir/base.c', '../../ir/diagnostic.c'), ir_sources, frontend_sources,
-  lexer, grammar, passes_sources, backend_sources, launch_sources, compiler_sources,
+  lexer, grammar, passes_sources, explain_sources, backend_sources, launch_sources, compiler_sources,
   c_args: stress_args, dependencies: [cuda_dep, llvm_dep], include_directories: root,
   override_options: ['optimization=0', 'debug=false'], build_by_default: false)
 # The evaluator is linked as it is: it picks its loops at load time, before ThreadSanitizer has started.
