@@ -54,12 +54,17 @@ static tilec_kernel *kernel_of(tilec_buffer text, const char *path, const char *
 static tilec_kernel *lower(const Library *library, Member *member, const tilec_description *wanted, const char *pins) {
     tilec_setting layouts[] = {{"a", wanted->a.major == TILEC_K_MAJOR ? "row" : "col"},
                                {"b", wanted->b.major == TILEC_K_MAJOR ? "row" : "col"}};
-    tilec_request request = {sizeof request, library->target, .layouts = layouts, .layout_count = COUNT(layouts)};
+    /* Told of an odd number of groups, the compiler assumes no factor of it. */
+    tilec_size groups = {"E", 9};
+    tilec_request request = {sizeof request,     library->target,
+                             .dims = &groups,    .dim_count = wanted->grouping == TILEC_GROUPED,
+                             .layouts = layouts, .layout_count = COUNT(layouts)};
     tilec_kernel *kernel = kernel_of(member->forms[SOURCE], member->combination, pins);
     tilec_buffer_free(&member->forms[TIR]);
     tilec_status status = QUIETLY(tilec_emit, kernel, TILEC_EMIT_TIR, &request, &member->forms[TIR]);
     tilec_kernel_free(kernel);
-    if (status == TILEC_BAD_SOURCE) return member->reason = logged_reason(), NULL;
+    /* A warning is of spills, or of a product that misses the tensor cores: no kernel for a library. */
+    if (status == TILEC_BAD_SOURCE || (!status && call_log)) return member->reason = logged_reason(), NULL;
     if (status) fail("%s: %s", member->combination, logged_reason());
     kernel = kernel_of(member->forms[TIR], formatted("%s.tile", wanted->grouping ? "grouped_gemm" : "gemm"), NULL);
     member->description.struct_size = sizeof member->description;

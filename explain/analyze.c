@@ -200,8 +200,8 @@ static void add_verdict(Report *report, const Selection *selection, const double
         if (microseconds[pipe] > microseconds[bound]) bound = pipe;
     report_number(report, "warps", description.warps);
     report_number(report, "shared_memory_bytes", description.shared_bytes);
-    report_number(report, "estimated_registers", estimate->registers);
-    report_number(report, "register_limit", estimate->register_limit);
+    report_number(report, "estimated_registers", selection->lowering.registers);
+    report_number(report, "register_limit", selection->lowering.register_limit);
     report_text(report, "bound_by", "%s", pipes[bound]);
     report_number(report, "roofline_us", microseconds[bound]);
     report_number(report, "predicted_us", estimate->microseconds);

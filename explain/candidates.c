@@ -23,8 +23,9 @@ Report *explain_subject(Arena *arena, const Profile *profile) {
 
 static int compare_spans(Span a, Span b) { return a.line != b.line ? a.line - b.line : a.column - b.column; }
 
+/* A packed copy, `b.packed`, counts as its tensor. */
 static const char *option_key(Arena *arena, Span span, const char *site, const char *option) {
-    return arena_printf(arena, "%d:%d %s %s", span.line, span.column, site, option);
+    return arena_printf(arena, "%d:%d %.*s %s", span.line, span.column, (int)strcspn(site, "."), site, option);
 }
 
 Choices index_choices(Arena *arena, const Lowering *l) {
@@ -71,6 +72,19 @@ static void add_option(Options *options, const Decision *site, const char *optio
     if (reason) report_text(row, "reason", "%s", reason);
 }
 
+static bool same_types(const Atom *a, const Atom *b) {
+    return a->operands == b->operands && a->sum == b->sum && a->scale_run == b->scale_run;
+}
+
+/* Whether it refuses another target's atom for types that this target has its own for. */
+static bool is_foreign(const Lowering *l, const Decision *decision) {
+    const Atom *refused = atom_find(decision->option);
+    for (const Atom *atom = atoms; refused && !target_has(l->target, refused->needs) && atom < atoms + atom_count;
+         atom++)
+        if (same_types(atom, refused) && target_has(l->target, atom->needs)) return true;
+    return false;
+}
+
 static void add_sites(Arena *arena, Report *report, const Lowering *l) {
     Options options = {arena, report_list(report, "sites")};
     Choices choices = index_choices(arena, l);
@@ -81,15 +95,14 @@ static void add_sites(Arena *arena, Report *report, const Lowering *l) {
         const Decision *decision = sorted[i];
         /* The producers of a ring also load directly. Accesses that the compiler adds have no place. */
         const Decision *method = find_choice(&choices, decision->span, decision->site, "");
-        if (!decision->span.line ||
+        if (!decision->span.line || is_foreign(l, decision) ||
             (!strcmp(decision->option, "direct") && method && strcmp(method->option, "direct") != 0))
             continue;
         add_option(&options, decision, decision->option, decision->reason ? "refused" : "chosen", decision->reason);
         /* Refusals precede the choice, so an atom of the same types that has no row by now would also have served. */
         const Atom *chosen = decision->reason ? NULL : atom_find(decision->option);
         for (const Atom *atom = atoms; chosen && atom < atoms + atom_count; atom++)
-            if (atom->operands == chosen->operands && atom->sum == chosen->sum &&
-                atom->scale_run == chosen->scale_run && target_has(l->target, atom->needs))
+            if (same_types(atom, chosen) && target_has(l->target, atom->needs))
                 add_option(&options, decision, atom->name, "possible", NULL);
     }
 }
@@ -116,15 +129,20 @@ static void add_schedules(Arena *arena, Report *report, const Selection *selecti
     for (int i = 0; i < selection->candidates.count && (shown.count < SHOWN_SCHEDULES || i <= selection->chosen); i++) {
         const Candidate *candidate = &selection->candidates.at[i];
         Schedule schedule = schedule_copy(arena, selection->profile.hir, &candidate->schedule);
-        Lowering l = {0};
+        Lowering l = selection->lowering;
         bool accepted = i == selection->chosen || passes_try(&l, arena, &selection->profile, &schedule);
         const char *block = schedule_block(arena, &selection->profile, &schedule);
         void **slot = map_slot(arena, &shown, block, strlen(block));
         if (*slot) continue;
         Report *entry = *slot = report_object(list, NULL);
-        report_text(entry, "verdict", i == selection->chosen ? "chosen" : accepted ? "possible" : "refused");
+        report_text(entry, "verdict",
+                    i == selection->chosen ? "chosen"
+                    : !accepted            ? "refused"
+                    : l.spill              ? "spills"
+                                           : "possible");
         if (accepted) report_number(entry, "predicted_us", candidate->estimate.microseconds);
         else report_text(entry, "reason", "%s%s%s", l.refusal, l.remedy ? "; " : "", l.remedy ? l.remedy : "");
+        if (accepted && l.spill) report_text(entry, "reason", "%s", l.spill);
         report_text(entry, "block", "%s", block);
     }
 }

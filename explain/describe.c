@@ -171,13 +171,14 @@ static int compare_regions(const void *left, const void *right) {
 }
 
 static void add_region(Report *rows, const Region *region) {
-    enum { BARRIER_PAIR_BYTES = 16 };
+    enum { BARRIER_PAIR_BYTES = 16, CELL_BYTES = 4 };
     const Buffer *buffer = region->buffer;
     int stages = buffer ? buffer->stages : region->ring->stages,
         bytes = buffer ? buffer->stage_bytes : BARRIER_PAIR_BYTES;
     Report *row = report_object(rows, NULL);
     report_number(row, "start", region->start);
-    report_number(row, "end", region->start + (double)stages * bytes);
+    int last = buffer && buffer->tensor ? buffer_columns(buffer) * CELL_BYTES : bytes; /* such stages may interleave */
+    report_number(row, "end", region->start + (stages - 1.0) * bytes + last);
     report_text(row, "name", "%s", buffer ? buffer->name : region->ring->name);
     report_number(row, "stages", stages);
     report_number(row, "stage_bytes", bytes);

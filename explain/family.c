@@ -108,9 +108,9 @@ void family_source(Text *out, const tilec_description *d) {
     text_printf(out, "  parallel %s, n in tiles(N) {\n",
                 grouped ? "e in range(E), m in tiles(offsets[e], offsets[e + 1])" : "m in tiles(M)");
     text_printf(out, "    var acc = zeros(%s, m, n)\n    for k in tiles(K) {\n", sum);
-    text_printf(out, "      acc += matmul(%s, %s.T, %s)\n    }\n",
+    text_printf(out, "      acc += %s @ %s.T\n    }\n",
                 load_operand(out->arena, 'a', &d->a, "", "m", own_blocks ? "m - offsets[e] + 128 * blocks[e]" : "m"),
-                load_operand(out->arena, 'b', &d->b, grouped ? "e, " : "", "n", "n"), sum);
+                load_operand(out->arena, 'b', &d->b, grouped ? "e, " : "", "n", "n"));
     text_printf(out, "    c[m, n] = acc as %s\n  }\n}\n\n", type_name(d->c.type));
     text_printf(out,
                 "schedule %s on %s {\n  m.size = %d; n.size = %d; cluster = (%d, %d); mainloop = %s; split = 1\n}\n",

@@ -59,6 +59,7 @@ typedef struct Lowering {
     int missing_registers; /* per thread; if there are any, the code is right but spills */
     const char *spill;     /* and this says so */
     Span spill_span;
+    int registers, register_limit; /* of a thread that computes, as estimated */
 } Lowering;
 
 enum { MAX_ITEMS = 1 << 29 }; /* work items of a launch whose number the host knows; the launch checks */
@@ -69,6 +70,7 @@ void table_set(Lowering *l, Table *table, const Value *value, void *entry);
 bool refuse(Lowering *l, Span span, const char *format, ...) PRINTF(3); /* returns false */
 void decide(Lowering *l, Span span, const char *site, const char *option, const char *reason);
 void decide_access(Lowering *l, const Op *op, const Type *shape, int axis, int width); /* reasons.c */
+void decide_packing(Lowering *l, Span span, const Param *param, int wanted_axis);
 void place_before(Lowering *l, Op *op); /* new ops go there, with its span */
 void place_after(Lowering *l, Op *op);
 void place_at_start(Lowering *l, Block *block);

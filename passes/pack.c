@@ -240,7 +240,7 @@ static const Param *pack_operand(Lowering *l, const Table *users, const Param *p
     Param *packed = add_temporary(l, param, axis == NO_AXIS ? param->rank - 1 : axis);
     l->schedule->params[packed->index] = *plan;
     EACH (load, loads) (*load)->attrs.param = packed;
-    decide(l, loads.at[0]->span, arena_printf(l->arena, "load %s", param->name), "pack", NULL);
+    decide_packing(l, loads.at[0]->span, param, axis);
     return packed;
 }
 

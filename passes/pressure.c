@@ -267,6 +267,7 @@ static void share_registers(const Kernel *kernel, Attrs *consumers, Attrs *produ
 
 static void judge(Lowering *l, Need need, int limit) {
     decide(l, need.span, "registers", arena_printf(l->arena, "about %d of %d", need.registers, limit), NULL);
+    l->registers = need.registers, l->register_limit = limit; /* the consumers are judged last */
     if (need.registers - limit <= l->missing_registers) return;
     l->missing_registers = need.registers - limit;
     l->spill_span = need.span;

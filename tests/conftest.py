@@ -20,7 +20,9 @@ SANITIZER_OPTIONS = "exitcode=99:halt_on_error=1:print_stacktrace=1:allocator_ma
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update", action="store_true", help="rewrite the expected files under golden/")
+    parser.addoption(
+        "--update", action="store_true", help="rewrite the expected files under golden/, and shown output in docs/"
+    )
     parser.addoption("--all-targets", action="store_true", help="compile each kernel for every target, not for a few")
 
 

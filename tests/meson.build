@@ -15,4 +15,5 @@ endif
 executable('run_ptx', 'run_ptx.c', dependencies: sim_dep)
 
 test('runtime', executable('test_runtime', 'unit/runtime.c', dependencies: [cmocka, base_dep, tilec_dep]))
+test('description', executable('test_description', 'unit/description.c', dependencies: [cmocka, base_dep, tilec_dep]))
 subdir('runtime')

@@ -2,7 +2,8 @@
 
 A case is golden/DIR/NAME.tile or NAME.ir, whose first line is `# tilec ARGS...`. It runs in its own folder, and its
 file name goes after the command's words unless ARGS has it. NAME.out holds the output of a success, and NAME.err the
-message of a refusal. `pytest tests/test_golden.py --update` rewrites them.
+message of a refusal. `pytest tests/test_golden.py --update` rewrites them. A command that takes no file
+is a NAME.args with that line alone.
 """
 
 import itertools
@@ -12,14 +13,14 @@ from pathlib import Path
 import pytest
 
 GOLDEN = Path(__file__).resolve().parent.parent / "golden"
-CASES = sorted(path for path in GOLDEN.glob("*/*") if path.suffix in (".tile", ".ir"))
+CASES = sorted(path for path in GOLDEN.glob("*/*") if path.suffix in (".tile", ".ir", ".args"))
 
 
 def arguments(case):
     first_line = case.read_text(encoding="utf-8").partition("\n")[0]
     assert first_line.startswith("# tilec"), f"{case} must open with `# tilec ARGS...`"
     args = shlex.split(first_line)[2:]
-    if case.name not in args:
+    if case.suffix != ".args" and case.name not in args:
         args.insert(len(list(itertools.takewhile(str.isalpha, args))), case.name)
     return args
 
