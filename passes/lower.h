@@ -100,6 +100,7 @@ static inline bool op_reads_input(const Op *op) {
 Op *op_within(Op *op, const Block *block); /* the op of `block` that is or holds `op`; NULL if there is none */
 Op *op_enclosing_loop(const Op *op);       /* the nearest sequential loop around it, or NULL */
 bool op_holds(const Op *op, bool (*test)(const Op *)); /* whether it, or any op inside it, passes */
+bool op_uses(const Op *op, const Value *value);        /* likewise, as an operand */
 typedef VEC(Op *) Ops;
 Table find_users(Lowering *l); /* an Ops * for each value that has any */
 Ops users_of(const Table *users, const Value *value);

@@ -146,6 +146,15 @@ bool op_holds(const Op *op, bool (*test)(const Op *)) {
     return false;
 }
 
+bool op_uses(const Op *op, const Value *value) {
+    EACH (operand, op->operands)
+        if (*operand == value) return true;
+    for (int i = 0; i < 2 && op->blocks[i]; i++)
+        EACH_OP (inner, op->blocks[i])
+            if (op_uses(inner, value)) return true;
+    return false;
+}
+
 Table find_users(Lowering *l) {
     Table users = {0};
     WALK (op, l->kernel->body)

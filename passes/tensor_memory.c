@@ -101,6 +101,24 @@ static void copy_scales(Placement *p, const Sum *sum, const Op *product, Values 
     }
 }
 
+/* These may overwrite an operand, wait on a stage that is not yet released, or need the sum's columns. */
+static bool needs_quiet(const Op *op) {
+    return op_has(op, WRITES) || op_is_umma(op) || (op->attrs.buffer && op->kind != OP_WINDOW);
+}
+
+/* The consumers wait for their own product as late as they can, and release its operands after that. */
+static void wait_for_product(Placement *p, Op *product) {
+    Lowering *l = p->l;
+    Ops releases = {0};
+    Op *op = product->next;
+    for (; op->next && !op_uses(op, op_result(product)); op = op->next)
+        if (op->kind == OP_RELEASE) PUSH(l->arena, releases, op);
+        else if (op_holds(op, needs_quiet)) break;
+    l->b.before = op;
+    take_stage(l, make_op(l, OP_WAIT, NO_VALUES, (Attrs){.ring = p->done}));
+    EACH (release, releases) op_move(*release, op->parent, op);
+}
+
 static void issue_product(Placement *p, const Sum *sum, Op *product, Value *window) {
     Lowering *l = p->l;
     Value **in = product->operands.at;
@@ -115,7 +133,7 @@ static void issue_product(Placement *p, const Sum *sum, Op *product, Value *wind
     if (sum->detached) return;
     if (!p->done) p->done = add_ring(l, "done", 1, 1);
     make_op(l, OP_COMMIT_PRODUCTS, VALUES(make_i32(l, 0)), (Attrs){.ring = p->done});
-    take_stage(l, make_op(l, OP_WAIT, NO_VALUES, (Attrs){.ring = p->done}));
+    wait_for_product(p, product);
 }
 
 /* Gives whether any product has run by the end. */
@@ -160,7 +178,7 @@ static void place_sum(Placement *p, const Sum *sum) {
     Value *stage = ring.ring ? take_stage(l, issue(l, sum, OP_ACQUIRE, NO_VALUES, ring)) : make_i32(l, 0);
     Value *window = make_window(l, buffer, stage, type, axes_identity(2)), *ran = carry_flags(l, sum);
     EACH (product, sum->products) issue_product(p, sum, *product, window);
-    place_after(l, sum->last);
+    if (sum->detached || !op_is_umma(sum->last)) place_after(l, sum->last);
     if (ring.ring) {
         issue(l, sum, OP_COMMIT_PRODUCTS, VALUES(stage), ring);
         stage = take_stage(l, make_op(l, OP_WAIT, NO_VALUES, ring));

@@ -28,15 +28,6 @@ static bool ends_flight(const Op *op) {
            (op->attrs.buffer && op->kind != OP_WINDOW);
 }
 
-static bool uses(const Op *op, const Value *value) {
-    EACH (operand, op->operands)
-        if (*operand == value) return true;
-    for (int i = 0; i < 2 && op->blocks[i]; i++)
-        EACH_OP (inner, op->blocks[i])
-            if (uses(inner, value)) return true;
-    return false;
-}
-
 static Op *await_values(Lowering *l, Values pending, int keep) {
     Op *await = make_op(l, OP_AWAIT, pending, (Attrs){.keep = keep});
     EACH (value, pending) replace(l, *value, build_result(&l->b, await, (*value)->type));
@@ -75,7 +66,7 @@ static int needed_by(const Waits *s, const Op *op, const Flight *flight) {
     int count = 0;
     for (int i = 0; i < flight->count; i++) {
         const Group *group = &flight->at[i];
-        if ((group->pending && uses(op, group->pending) && !continues(s, op, group)) ||
+        if ((group->pending && op_uses(op, group->pending) && !continues(s, op, group)) ||
             succeeds_operand(op, group->mma))
             count = i + 1;
     }
