@@ -148,6 +148,7 @@ static Value *carry_flags(Lowering *l, const Sum *sum) {
         }
         (*result)->type = loop_arg(carry->loop, carry->slot)->type = type_scalar(ELEM_BOOL);
     }
+    if (op_is_umma(sum->first)) return make_number(l, ELEM_BOOL, 1);
     /* The bounds of a single loop tell the consumers as much, and spare them running it. */
     if (sum->carries.count != 1 || sum->first != sum->last) return ran;
     return make(l, OP_LT, sum->first->operands.at[LOOP_LO], sum->first->operands.at[LOOP_HI]);
