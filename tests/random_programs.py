@@ -2,6 +2,7 @@
 
     python tests/random_programs.py --seeds 0:10000 -j 2
     python tests/random_programs.py --seeds 0:500 --device gpu
+    python tests/random_programs.py --seeds 7,42,100:200 --ptxas
     python tests/random_programs.py --show 42
 
 The programs' results are exact, so any difference is a bug. The compiler may refuse pins with a reason; the program
@@ -13,6 +14,7 @@ import functools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -24,7 +26,9 @@ from pathlib import Path
 from generator import generate
 from generator.choices import MUTED
 
-TILEC = Path(os.environ.get("TILEC_BUILD", Path(__file__).resolve().parent.parent / "build")) / "tilec"
+ROOT = Path(__file__).resolve().parent.parent
+TILEC = Path(os.environ.get("TILEC_BUILD", ROOT / "build")) / "tilec"
+PROGRESS_EVERY = 250
 NO_REFUSAL = r"a bug in tilec|^FAIL|error: .*(simulat|race|CUDA|driver)|Sanitizer|runtime error"
 
 
@@ -33,6 +37,7 @@ class Outcome:
     failure: str  # empty if it passed; else a summary without numbers, by which failures are grouped
     arguments: list
     output: str
+    source: str = ""
     refusal: str = ""  # why it ran without its pins
 
 
@@ -46,18 +51,48 @@ def summarize(output, status):
     return place[0] if place else re.sub(r"\d+", "N", re.sub(r"`[^`]*`|\[[^]]*\]", "_", text))[:120]
 
 
-def run_once(source, arguments, timeout):
-    command = [TILEC, "check", "-", *arguments]
+def execute(command, text, timeout):
+    """Its standard output; and the summary of a failure, with all that it printed."""
     # Compiled variants would only fill the user's cache.
     environment = {**os.environ, "XDG_CACHE_HOME": os.devnull}
     try:
         result = subprocess.run(
-            command, input=source, capture_output=True, text=True, errors="replace", timeout=timeout, env=environment
+            command, input=text, capture_output=True, text=True, errors="replace", timeout=timeout, env=environment
         )
     except subprocess.TimeoutExpired:
-        return Outcome("hang", arguments, f"no result after {timeout} s")
+        return "", "hang", f"no result after {timeout} s"
     output = result.stdout + result.stderr
-    return Outcome(summarize(output, result.returncode) if result.returncode else "", arguments, output)
+    return result.stdout, summarize(output, result.returncode) if result.returncode else "", output
+
+
+def run_once(source, arguments, timeout):
+    _, failure, output = execute([TILEC, "check", "-", *arguments], source, timeout)
+    return Outcome(failure, arguments, output, source)
+
+
+def compile_options(arguments):
+    """Those of `tilec check` that `tilec compile` takes too."""
+    pairs = zip(arguments, arguments[1:], strict=False)
+    return [word for pair in pairs if pair[0] in ("--dim", "--arch", "-D", "--layout", "--set") for word in pair]
+
+
+@functools.cache
+def ptxas():
+    return (
+        shutil.which("ptxas") or f"{subprocess.check_output(ROOT / 'scripts/find-cuda', text=True).strip()}/bin/ptxas"
+    )
+
+
+def assemble(outcome, timeout):
+    """Has ptxas assemble a program that passed. Without its padding and offsets, its pins may now be refused."""
+    options = compile_options(outcome.arguments)
+    ptx, failure, output = execute([TILEC, "compile", "-", *options], outcome.source, timeout)
+    if not failure:
+        arch = options[options.index("--arch") + 1]
+        _, failure, output = execute([ptxas(), f"-arch={arch}", "-o", os.devnull, "-"], ptx, timeout)
+    elif is_refusal(replace(outcome, output=output)):
+        return outcome
+    return replace(outcome, failure=f"assembling: {failure}", output=output) if failure else outcome
 
 
 def is_refusal(outcome):
@@ -65,7 +100,7 @@ def is_refusal(outcome):
     return "error: " in outcome.output and not re.search(NO_REFUSAL, outcome.output, re.MULTILINE)
 
 
-def check(case, device="sim", timeout=60):
+def check(case, device="sim", timeout=60, assembles=False):
     arguments = [
         *case.arguments,
         "--device",
@@ -75,10 +110,10 @@ def check(case, device="sim", timeout=60):
         "--tile-sizes",
         "64,13" if device == "eval" else "64",
     ]
-    outcome = run_once(case.source, arguments + case.pins, timeout)
-    if outcome.failure and case.pins and is_refusal(outcome):
+    outcome = run_once(case.source + case.schedule, arguments + case.pins, timeout)
+    if outcome.failure and (case.pins or case.schedule) and is_refusal(outcome):
         outcome = replace(run_once(case.source, arguments, timeout), refusal=outcome.failure)
-    return outcome
+    return assemble(outcome, timeout) if assembles and not outcome.failure else outcome
 
 
 def simplifications(case, path):
@@ -87,7 +122,7 @@ def simplifications(case, path):
 
 
 def size(case):
-    return len(case.source) + len(" ".join(case.arguments + case.pins))
+    return len(case.source + case.schedule) + len(" ".join(case.arguments + case.pins))
 
 
 def shrink(seed, outcome, run, seconds):
@@ -104,33 +139,44 @@ def shrink(seed, outcome, run, seconds):
     return case, outcome
 
 
-def reproducer(path, case, outcome):
+def reproducer(path, outcome):
     command = shlex.join(["tilec", "check", str(path), *outcome.arguments])
     report = "".join(f"# {line[:300]}\n" for line in outcome.output.splitlines()[:12])
-    return f"{case.source}# {command}\n{report}"
+    return f"{outcome.source}# {command}\n{report}"
+
+
+def read_seeds(text):
+    bounds = [[int(number) for number in item.split(":")] for item in text.split(",")]
+    return [seed for first, *end in bounds for seed in range(first, *end or [first + 1])]
 
 
 def campaign(options):
-    run = functools.partial(check, device=options.device, timeout=options.timeout)
-    seeds = range(*map(int, options.seeds.split(":")))
-    if options.arch:
-        seeds = [seed for seed in seeds if options.arch in generate(seed).arguments]
-    failures, start = Counter(), time.monotonic()
+    run = functools.partial(check, device=options.device, timeout=options.timeout, assembles=options.ptxas)
+    seeds = [seed for seed in options.seeds if not options.arch or options.arch in generate(seed).arguments]
+    failures, refusals, pinned, accepted, start = Counter(), Counter(), Counter(), Counter(), time.monotonic()
 
     def attempt(seed):
         outcome = run(case := generate(seed))
         failures[outcome.failure] += 1
         if outcome.failure and failures[outcome.failure] <= options.keep:
-            case, outcome = shrink(seed, outcome, run, options.shrink * (outcome.failure != "hang"))
+            _, small = shrink(seed, outcome, run, options.shrink * ("hang" not in outcome.failure))
             options.out.mkdir(parents=True, exist_ok=True)
             path = options.out / f"{seed}.tile"
-            path.write_text(reproducer(path, case, outcome))
+            path.write_text(reproducer(path, small))
             print(f"{path}: {outcome.failure}", flush=True)
-        return outcome.refusal
+        elif outcome.failure:
+            print(f"seed {seed}: {outcome.failure}", flush=True)
+        return outcome.refusal, set(re.findall(r"(\w+) ?=", " ".join(case.pins) + case.schedule))
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        refusals = Counter(filter(None, pool.map(attempt, seeds)))
+        for done, (refusal, knobs) in enumerate(pool.map(attempt, seeds), 1):
+            refusals.update([refusal] * bool(refusal))
+            pinned.update(knobs)
+            accepted.update(() if refusal else knobs)
+            if done % PROGRESS_EVERY == 0:
+                print(f"{done} of {len(seeds)} run, {failures.total() - failures['']} failed", flush=True)
     print(f"{failures.pop('', 0)} of {len(seeds)} passed in {time.monotonic() - start:.0f} s")
+    print("pins accepted:", ", ".join(f"{knob} {accepted[knob]}/{pinned[knob]}" for knob in sorted(pinned)))
     for title, counts in ("failed", failures), ("refused", refusals):
         for text, count in counts.most_common():
             print(f"{count:6} {title}: {text}")
@@ -139,7 +185,8 @@ def campaign(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", default="0:100", metavar="FIRST:END")
+    parser.add_argument("--seeds", type=read_seeds, default="0:100", metavar="FIRST:END,...")
+    parser.add_argument("--ptxas", action="store_true", help="also assemble each program")
     parser.add_argument(
         "--device", default="sim", choices=["sim", "gpu", "eval"], help="eval tests the generator itself"
     )
@@ -154,7 +201,7 @@ def main():
     if options.show is None:
         return campaign(options)
     case = generate(options.show)
-    print(f"{case.source}# {shlex.join(case.arguments + case.pins)}")
+    print(f"{case.source}{case.schedule}# {shlex.join(case.arguments + case.pins)}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Passes that only some schedules reach, and the corners of each: every row runs on the simulator against the evaluator.
+"""Passes that only some schedules reach, and their corners: every row runs on the simulator against the evaluator.
 
 A row names what the finished code must contain, so that it cannot pass by taking some other path.
 """

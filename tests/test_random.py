@@ -1,19 +1,20 @@
 """A quick slice of the campaign that random_programs.py runs."""
 
+import re
+
 import pytest
 from generator import generate
-from random_programs import Outcome, check, reproducer, shrink
+from random_programs import ROOT, Outcome, check, compile_options, reproducer, shrink
 
 
-def assert_passes(seed, device):
-    case = generate(seed)
-    outcome = check(case, device, timeout=300)
-    assert not outcome.failure, reproducer("FILE", case, outcome)
+def assert_passes(seed, device, assembles=False):
+    outcome = check(generate(seed), device, timeout=300, assembles=assembles)
+    assert not outcome.failure, reproducer("FILE", outcome)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_simulator_matches_evaluator(seed):
-    assert_passes(seed, "sim")
+    assert_passes(seed, "sim", assembles=seed % 8 == 0)
 
 
 @pytest.mark.gpu
@@ -26,17 +27,24 @@ def test_gpu_matches_evaluator(seed):
 @pytest.mark.parametrize("seed", range(100, 110))
 def test_ir_reads_back(tilec, seed, emit):
     case = generate(seed)
-    pairs = zip(case.arguments, case.arguments[1:], strict=False)
-    options = [word for pair in pairs if pair[0] in ("--dim", "--arch") for word in pair]
+    options = compile_options(case.arguments)
     text = tilec("compile", "-", "--emit", emit, *options, input=case.source).stdout
+    options = [word for pair in zip(options[::2], options[1::2], strict=True) if pair[0] != "-D" for word in pair]
     assert tilec("compile", "-", "--emit", emit, *options, input=text).stdout == text
+
+
+def test_every_knob_is_pinned(tilec):
+    message = tilec("compile", ROOT / "kernels/softmax.tile", "--dim", "D=8", "--set", "unknown=1", status=1).stderr
+    knobs = re.search(r"the knobs are (.*)", message)[1].split(", ")
+    pins = " ".join(word for seed in range(300) for word in generate(seed).pins)
+    assert not set(knobs) - set(re.findall(r"(\w+)=", pins))
 
 
 def test_shrinking_keeps_the_failure():
     def run(case):
         return Outcome("scans" if "cumsum" in case.source else "", [], "")
 
-    seeds = [seed for seed in range(200) if run(generate(seed)).failure]
+    seeds = [seed for seed in range(400) if run(generate(seed)).failure]
     shrunk = [shrink(seed, run(generate(seed)), run, seconds=300)[0] for seed in seeds[:5]]
     assert len(shrunk) == 5
     assert all(run(case).failure for case in shrunk)

@@ -5,28 +5,11 @@ import re
 from dataclasses import dataclass
 
 from .choices import part
-from .loops import Loops
 from .program import ANY, ARITHMETIC, EXACT, FLOATS, INTS, MAX_WORK, STORAGE, is_int
+from .schedules import Schedules
 from .values import exact, inserted
 
-ARCHS = {"sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5, "sm_100a": 4, "sm_120a": 1.5}
-TILE_SIZES = [16, 1, 2, 7, 8, 16, 24, 32, 32, 40, 48, 64, 64, 64, 100, 128, 128, 160, 256]
-KNOBS = {
-    "stages": [1, 2, 3, 4, 6],
-    "warps": [1, 2, 3, 4, 4, 8, 8, 12, 16],
-    "mainloop": ["plain", "cooperative", "pingpong"],
-    "mma": ["sync", "fma"],
-    "split": [2, 3, 4],
-    "band": [1, 2, 3, 8],
-    "order": ["forward", "longest"],
-    "occupancy": [1, 2],
-    "staging": [0, 1, 2, 3],
-    "copy": ["tma", "async", "registers", "direct"],
-    **{flag: ["true", "true", "false"] for flag in ("swap", "overlap", "persistent", "pack")},
-}
-# These need clusters.
-LATE_KNOBS = {"cluster": ["2", "(2, 1)", "(1, 2)", "(2, 2)", "(3, 1)"], "dependent": ["true", "false"]}
-TENSOR_KNOBS = {"pair": ["true", "true", "false"], "accumulators": [1, 2, 3]}
+ARCHS = {"sm_80": 2, "sm_75": 1.5, "sm_89": 1, "sm_86": 0.5, "sm_100a": 3, "sm_120a": 1.5}
 
 
 @dataclass
@@ -34,10 +17,11 @@ class Case:
     source: str
     arguments: list  # of `tilec check`, after the file
     pins: list  # more arguments, which the compiler may refuse
+    schedule: str  # likewise more source
     parts: dict  # as in Choices
 
 
-class Kernel(Loops):
+class Kernel(Schedules):
     def __init__(self, seed, edits):
         super().__init__(seed, edits)
         self.implied = []  # loops whose index another loop's determines
@@ -101,7 +85,16 @@ class Kernel(Loops):
         text = self.weighted({self.product_loop: 6, self.product: 1.5, self.attention: 2 * (elem == "f32")})(
             elem, shape, limit, depth - 1
         )
-        if elem == "f16" or not self.chance(0.5):
+        return text if elem == "f16" else self.epilogue(text, elem, shape, depth)
+
+    @part
+    def epilogue(self, text, elem, shape, depth):
+        """At most eight times as large as `text`."""
+        axes = [at for at, axis in enumerate(shape) if not axis.free]
+        if axes and self.chance(0.2):
+            name, at = self.bind(text, elem, shape, ANY), self.pick(axes)
+            return f"({name} - max({name}, axis = {at})[{'None, :' if at == 0 else ':, None'}])"
+        if not self.chance(0.5):
             return text
         return f"({text} {self.pick('+*')} {self.spread(elem, shape, 7, depth - 1)})"
 
@@ -178,6 +171,22 @@ class Kernel(Loops):
         if self.odd(0.4):
             self.statement(depth)
 
+    @part
+    def focused_statement(self, depth):
+        """Opens the body with the loop that the focus needs, and stores its result or adds it to a tensor."""
+        shape = tuple(loop for loop in self.loops if loop.kind == "tiles")
+        shape = self.shuffled(shape if shape[1:] else (*shape, self.new_constant_axis(shape)))
+        shape, elem = tuple(shape), "f32" if self.focus == "overlap" else self.pick(["f32"] * 5 + ["i32"])
+        sums = {self.product_loop: 5 * (self.focus != "overlap"), self.reduction_loop: self.focus == "split"}
+        form = self.weighted({**sums, self.attention: 2 * (elem == "f32" and self.focus != "split")})
+        self.only_sums = self.focus == "split"
+        text = self.epilogue(form(elem, shape, 2**18, depth - 1), elem, shape, depth)
+        self.only_sums = False
+        index, dims = self.destination(shape)
+        store = self.pick(["{} = {}"] * 4 + ["{} += {}", "atomic_add({}, {})"])
+        name = self.new_parameter(elem, dims, 9, "out" if store == "{} = {}" else "inout").name
+        self.emit(store.format(f"{name}[{index}]", text))
+
     # The kernel.
 
     @part
@@ -201,6 +210,7 @@ class Kernel(Loops):
 
     def body(self):
         tiles, grouped = self.pick([1, 2, 0, 3], [8, 9 / self.oddity**0.5, self.oddity, self.oddity]), self.chance(0.3)
+        tiles = self.pick([2, 2, 1]) if self.focus else tiles
         kinds = [{"free": 4, "fixed": 1}] * tiles + [{"range": 1}] * (grouped or not tiles)
         kinds = self.shuffled(kinds) if self.chance(0.2) else kinds[::-1]
         depth = self.pick([1, 2, 3, 4], [3, 4, 3, 1])
@@ -208,8 +218,12 @@ class Kernel(Loops):
             head = len(self.lines) - 1
             clauses = [self.clause(kind) for kind in kinds]
             self.lines[head] = f"  parallel {', '.join(clauses)} {{"
-            self.optional_statement(depth)
-            self.statement(depth)
+            self.clauses = self.loops
+            if self.focus:
+                self.focused_statement(min(depth, 3))
+            else:
+                self.optional_statement(depth)
+                self.statement(depth)
             self.optional_statement(depth - 1)
 
     @part
@@ -228,12 +242,8 @@ class Kernel(Loops):
             strides[axis] = step * self.pick(
                 [1, 1, -1] + [0] * (not parameter.access and "splits" not in parameter.values)
             )
-            step *= max(eval(parameter.dims[axis], {"cdiv": lambda a, b: -(-a // b)}, self.dims), 1)
+            step *= max(eval(parameter.dims[axis], {"cdiv": lambda a, b: -(-a // b)}, self.dims | self.constants), 1)
         return [form, f"{name}={','.join(map(str, strides))}"]
-
-    @part
-    def pin(self, knob, values, probability):
-        return ["--set", f"{knob}={self.pick(values)}"] if self.chance(probability) else []
 
     @part
     def machine(self):
@@ -251,13 +261,28 @@ class Kernel(Loops):
         return [word for parameter in self.parameters for word in self.placement(parameter)] if self.odd(0.7) else []
 
     @part
-    def pins(self, arch):
-        if not self.chance(0.6):
-            return []
-        sizes = [self.pin(f"{loop.text}.size", TILE_SIZES, 0.5) for loop in self.all_loops if loop.free]
-        knobs, probability = KNOBS | (LATE_KNOBS if arch in ("sm_90a", "sm_100a") else {}), self.pick([0.05, 0.2])
-        knobs |= TENSOR_KNOBS if arch == "sm_100a" else {}
-        return [word for pin in sizes + [self.pin(*knob, probability) for knob in knobs.items()] for word in pin]
+    def conditions(self):
+        """A `where` clause that holds, from which the compiler may learn multiples."""
+        names = self.shuffled(self.dims)[: self.pick([0, 0, 0, 1, 2])]
+        forms = ["{0} % {2} == {3}", "{0} % {2} == {3}", "{0} <= {1}", "{0} >= {1}", "{0} != {1} + 1"]
+        moduli = [self.pick([2, 3, 8, 16]) for _ in names]
+        holds = [
+            self.pick(forms).format(name, self.dims[name], modulus, self.dims[name] % modulus)
+            for name, modulus in zip(names, moduli, strict=True)
+        ]
+        return f" where {', '.join(holds)}" if holds else ""
+
+    @part
+    def generics(self, text):
+        """The kernel's head and text, perhaps with one of its types as a parameter; and the options that set them."""
+        values = {name: value for name, value in self.constants.items() if name[0] == "P"}
+        if self.parameters and self.chance(0.2):
+            values["T"] = self.pick(self.parameters).elem
+            text = re.sub(rf"\b{values['T']}\b", "T", text)
+        defined = [name for name in values if self.chance(0.5)]
+        defaults = values | {name: "f32" if name == "T" else 1 for name in defined}
+        head = f"<{', '.join(f'{name} = {value}' for name, value in defaults.items())}>" if values else ""
+        return head + text, [word for name in defined for word in ("-D", f"{name}={values[name]}")]
 
     def case(self):
         machine = self.machine()
@@ -269,10 +294,14 @@ class Kernel(Loops):
             if name not in shapes:  # a dimension exists only if a shape names it
                 self.new_parameter("u8", [name], 1)
         signature = "".join(f"  {parameter},\n" for parameter in self.parameters)
-        source = "\n".join([*self.declarations, f"kernel random(\n{signature}) {{", *self.lines, "}\n"])
+        text, defines = self.generics("\n".join([f"(\n{signature}){self.conditions()} {{", *self.lines, "}\n"]))
+        constants = [f"const {name} = {value - 1} + 1" for name, value in self.constants.items() if name[0] == "C"]
+        source = "\n".join([*constants, *self.declarations, f"kernel random{text}"])
         values = [f"{p.name}={p.values}" for p in self.parameters if p.access != "out"]
         dims = [word for name, value in self.dims.items() for word in ("--dim", f"{name}={value}")]
-        return Case(source, values + dims + machine + self.placements(), self.pins(machine[1]), self.parts)
+        return Case(
+            source, values + dims + defines + machine + self.placements(), *self.schedule(machine[1]), self.parts
+        )
 
 
 def generate(seed, edits=None):

@@ -162,11 +162,12 @@ class Loops(Values):
         with contextlib.ExitStack() as blocks:
             for loop in loops:
                 blocks.enter_context(self.block(f"for {self.iterator(loop)}", [loop]))
-            if self.odd(0.1):
+            if self.odd(0.1) and not self.only_sums:
                 blocks.enter_context(self.block(f"if {self.value('bool', (), ANY, 1)}"))
             yield
 
     def variable(self, elem, shape, limit, depth):
+        depth = min(depth, 0) if self.only_sums else depth  # no loop may come before theirs
         first = (
             self.value(elem, shape, limit, depth) if self.chance(0.3) or not shape else f"zeros({elem}{lengths(shape)})"
         )
@@ -176,7 +177,8 @@ class Loops(Values):
 
     def summing_loops(self, shape, most, kinds):
         """One loop or two, of at most `most` indices in all; the first of two is over a range."""
-        outer = [self.new_loop(shape, {"range": 1}, min(most // 16, 3))] if most >= 64 and self.chance(0.15) else []
+        nested = most >= 64 and self.chance(0.15) and not self.only_sums
+        outer = [self.new_loop(shape, {"range": 1}, min(most // 16, 3))] if nested else []
         loops = [*outer, self.new_loop(shape, kinds, most // max([loop.extent for loop in outer] + [1]))]
         return loops, math.prod(max(loop.extent, 1) for loop in loops)
 
@@ -201,9 +203,11 @@ class Loops(Values):
         text = self.multiply(elem, shape, inner, max(most_term // (4 if scales else 1), 1), depth)
         if scales:
             text = f"{text} * {self.spread(elem, shape, 4, 1)}"
+        if self.only_sums:
+            return self.emit(f"{name} += {text}")
         if not loop.free and self.chance(0.25):  # as an online softmax fades its sum
             self.emit(f"{name} *= {self.spread(elem, shape, 1, depth - 1)}")
-        self.emit(self.pick(["{0} += {1}"] * 6 + ["{0} -= {1}", "{0} = {1} + {0}"]).format(name, text))
+        return self.emit(self.pick(["{0} += {1}"] * 6 + ["{0} -= {1}", "{0} = {1} + {0}"]).format(name, text))
 
     def attention(self, elem, shape, limit, depth):
         """The online softmax's loop, with a weight of 1 for each best score and 0 for the rest."""
@@ -215,15 +219,26 @@ class Loops(Values):
         self.emit(f"var {out} = zeros(f32{lengths(shape)})")
         bounds = f"min({rows.text}.end, {keys.dim})" if causal else None
         with self.block(f"for {self.iterator(keys, bounds)}", [keys]):
-            scores = self.multiply(elem, (rows, keys), self.axis_within(min(128, self.tile_room((rows,)))), 9, 0)
+            narrow = self.pick(["bf16", "bf16", "bf16", "f16", "f16", "fp8e4m3", "tf32", "f32"])
+            latent = shape[1].kind == "const" and self.chance(0.25)  # the keys are the values too
+            if latent:
+                values = self.bind(self.load(narrow, (keys, shape[1]), 3, 0), narrow, (keys, shape[1]), 3)
+                scores = f"matmul({self.operand(narrow, rows, shape[1], 3, 0, False)}, {values}.T, f32)"
+            else:
+                scores = self.multiply(elem, (rows, keys), self.axis_within(min(128, self.tile_room((rows,)))), 9, 0)
+            # Scores that differ by 4 or more round to these weights through `exp` too.
+            weight = self.pick(["({} == {}) as f32", "round(exp({} - {}))"])
+            if "exp" in weight:
+                scores = f"{scores} * ({self.spread(elem, (), 2, 0)} * 4)"
             if causal:
                 scores = f"where({rows.text}[:, None] >= {keys.text}[None, :], {scores}, -inf)"
-            narrow = self.pick(["bf16", "bf16", "bf16", "f16", "f16", "fp8e4m3", "tf32", "f32"])
             self.emit(f"let scores = {scores}")
             self.emit(f"let best = max({top}, max(scores, axis = 1))")
-            self.emit(f"let weights = (scores == best[:, None]) as f32; let fade = (best == {top}) as f32")
+            self.emit(f"let weights = {weight.format('scores', 'best[:, None]')}")
+            self.emit(f"let fade = {weight.format(top, 'best')}")
             self.emit(f"{total} = {total} * fade + sum(weights, axis = 1); {out} *= fade[:, None]; {top} = best")
-            self.emit(f"{out} += (weights as {narrow}) @ {self.operand(narrow, shape[1], keys, 3, 0, True)}")
+            values = values if latent else self.operand(narrow, shape[1], keys, 3, 0, True)
+            self.emit(f"{out} += (weights as {narrow}) @ {values}")
         return f"({out} + {total}[:, None])"
 
     def reduction_loop(self, elem, shape, limit, depth):
@@ -231,7 +246,7 @@ class Loops(Values):
         name = self.variable(elem, shape, share(room, 2), depth - 1)
         most = min(MAX_WORK // self.work(shape), share(room, 2))
         loops, terms = self.summing_loops(shape, most, {"free": 5, "fixed": 2, "range": 2})
-        how = self.pick(["sum", "sum", "max", "min"])
+        how = "sum" if self.only_sums else self.pick(["sum", "sum", "max", "min"])
         at = self.pick([len(shape), self.between(0, len(shape))])
         with self.nest(loops):
             tiled = loops[-1].kind == "tiles"

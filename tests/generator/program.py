@@ -99,6 +99,11 @@ class Program(Choices):
         self.lines = []
         self.scopes = [Scope()]
         self.all_loops = []
+        self.clauses = []
+        self.constants = {}  # named with C if they are declared by `const`, and with P if they are the kernel's <P>
+        # A knob that few programs would accept by chance, and for which this one is shaped.
+        self.focus = self.weighted({None: 7, "split": 1.5, "overlap": 1, "turns": 0.5})
+        self.only_sums = False  # loops are being written for `split`
         # Half the programs are tame: aligned products with plain indices, which is what reaches the fast paths.
         self.oddity = self.pick([1, 1, 1, 0.3, 0.1, 0.1])
         self.tame = self.oddity < 1
@@ -157,6 +162,10 @@ class Program(Choices):
     @part
     def axis_within(self, most):
         size = self.pick_size(SIZES, most)
+        if self.chance(0.1):
+            name = self.fresh(self.pick("CP"))
+            self.constants[name] = size
+            return Axis(name, size)
         return Axis(self.dimension("D", size), size) if self.chance(0.2) else constant(size)
 
     @part
