@@ -231,7 +231,7 @@ static void add_roles(Slicing *s) {
     int producers = hands_over ? GROUP_WARPS : issuers + copiers + multipliers;
     l->kernel->warps = consumers + producers;
     int at_entry = SM_REGISTERS / (l->kernel->warps * WARP_LANES * l->schedule->occupancy) / 8 * 8;
-    int few = MIN(at_entry, heavy || (copiers && multipliers) ? 56 : consumers > 2 * GROUP_WARPS && !copiers ? 32 : 40);
+    int few = MIN(at_entry, heavy ? 56 : consumers > 2 * GROUP_WARPS && !copiers ? 32 : 40);
     int many = MIN(248, (at_entry * l->kernel->warps - few * producers) / consumers / 8 * 8);
 
     Block *body = l->kernel->body;
