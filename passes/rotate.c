@@ -62,7 +62,8 @@ static void mark_last(Lowering *l, Rotation *r, const unsigned *sources) {
             Value *value = op->operands.at[i];
             bool delayed = sources[value->id] != FROM_WORK || value->op->kind == OP_VIEW;
             if (in_body(r, value) && delayed) r->parts[value->id] = PART_LAST;
-            else if (value != loop_arg(r->loop, r->carry) && value_block(value) == r->loop->blocks[0])
+            else if (value != loop_arg(r->loop, r->carry) && value != loop_index(r->loop) &&
+                     value_block(value) == r->loop->blocks[0])
                 hand_over(l, r, value);
         }
 }
@@ -130,9 +131,11 @@ static void emit_part(Lowering *l, const Rotation *r, Part part, Table *copies) 
         if (parts_of(r, op) & part) op_clone(l, op, copies);
 }
 
-/* `state` is the loop's carries and then the handover. These run a part on it, and leave their results in it. */
-static void emit_last(Lowering *l, const Rotation *r, Value **state) {
+/* `state` is the loop's carries and then the handover. These run a part on it, and leave their results in it.
+ * The delayed index is computed and not carried, which would lose the alignment that its loads were chosen for. */
+static void emit_last(Lowering *l, const Rotation *r, Value *index, Value **state) {
     Table copies = {0};
+    table_set(l, &copies, loop_index(r->loop), index);
     table_set(l, &copies, loop_arg(r->loop, r->carry), state[r->carry]);
     for (int i = 0; i < r->handover.count; i++)
         table_set(l, &copies, r->handover.at[i], state[r->loop->results.count + i]);
@@ -146,7 +149,7 @@ static void emit_iteration(Lowering *l, const Rotation *r, Value *index, Value *
     table_set(l, &copies, loop_index(r->loop), index);
     for (int i = 0; i < carries; i++) table_set(l, &copies, loop_arg(r->loop, i), state[i]);
     emit_part(l, r, PART_FIRST, &copies);
-    if (with_last) emit_last(l, r, state);
+    if (with_last) emit_last(l, r, make(l, OP_SUB, index, r->loop->operands.at[LOOP_STEP]), state);
     emit_part(l, r, PART_MIDDLE, &copies);
     for (int i = 0; i < carries + r->handover.count; i++)
         if (i != r->carry)
@@ -170,7 +173,9 @@ static void rotate(Lowering *l, const Rotation *r) {
     emit_iteration(l, r, loop_index(loop), state, true);
     for (int i = 0; i < count; i++) *loop_yield(loop, i) = state[i], state[i] = loop->results.at[i];
     place_after(l, loop);
-    emit_last(l, r, state);
+    Value *span = make_with(l, OP_MAX, make_with(l, OP_SUB, make(l, OP_SUB, in[LOOP_HI], in[LOOP_LO]), 1), 0);
+    Value *steps = make(l, OP_FLOORDIV, span, in[LOOP_STEP]);
+    emit_last(l, r, make(l, OP_ADD, make(l, OP_MUL, steps, in[LOOP_STEP]), in[LOOP_LO]), state);
     for (int i = 0; i < carries; i++) {
         PUSH(l->arena, any->blocks[0]->last->operands, state[i]);
         PUSH(l->arena, any->blocks[1]->last->operands, in[LOOP_CARRIES + i]);

@@ -108,6 +108,12 @@ ROWS = {
         )
         for steps, stages in ((0, 2), (1, 1), (2, 1), (5, 2))
     },
+    "overlap-values-copied-along-the-loop": Row(
+        attention(values="v[:, n].T").replace("v: bf16[S, D]", "v: bf16[D, S]"),
+        f"{dims(M=70, S=80, D=32)} --arch sm_80",
+        f"{FLASH} overlap=true",
+        ROTATED,
+    ),
     "overlap-keys-as-values": Row(attention(values="k[n, :]"), HEADS, f"{FLASH} overlap=true stages=2", ROTATED),
     **{
         f"turns-{name}": Row(attention(), HEADS, f"{FLASH} turns=true {pins}", "turn_wait")
@@ -125,7 +131,9 @@ ROWS = {
         "turn_wait",
     ),
     "turns-with-a-product-under-if": Row(
-        GEMM.replace(".T }", ".T; if k.id != 1 { acc += a[m, k + 8] @ b[n, k].T } }").replace("(K)", "(K, size = 32)"),
+        GEMM.replace(".T }", ".T; if k.id != 1 { acc += a[m, k + 8] @ b[n, k].T } }").replace(
+            "(K)", "(128, size = 32)"
+        ),
         "--exact " + dims(M=70, N=40, K=128),
         "m.size=128 n.size=32 warps=8 mainloop=cooperative mma=sync turns=true",
         "turn_wait",
@@ -143,7 +151,7 @@ ROWS = {
         kernel(
             "a: bf16[128, 32], b: bf16[32, 32], s: f32[64], out c: f32[128, 32]",
             "m in tiles(128, size = 64)",
-            "c[m, :] = matmul(a[m, :], b[:, :], f32) * s[(127 - m.start) // 3]",
+            "c[m, :] = matmul(a[m, :] * (s[(127 - m.start) // 3] as bf16), b[:, :], f32)",
         ),
         "--exact",
         "cluster=4",
