@@ -73,6 +73,21 @@ static tilec_kernel *lower(const Library *library, Member *member, const tilec_d
     return kernel;
 }
 
+/* A ring of one stage hides no latency, so the tile is made shallower until two fit. If they never do, the passes are
+ * asked for two, and say what is in the way. */
+static tilec_kernel *lower_pipelined(const Library *library, Member *member, const tilec_description *wanted) {
+    const tilec_description *got = &member->description;
+    tilec_kernel *kernel = lower(library, member, wanted, NULL);
+    while (kernel && wanted->mainloop != TILEC_PLAIN && got->stages < 2) {
+        tilec_kernel_free(kernel);
+        bool halves = got->tile[2] > got->instruction[2];
+        kernel = lower(library, member, wanted, halves ? formatted("k.size = %d", got->tile[2] / 2) : "stages = 2");
+        if (!kernel && !halves) member->reason = formatted("fewer than 2 stages fit: %s", member->reason);
+        if (!halves) break;
+    }
+    return kernel;
+}
+
 static bool matches(const Library *library, const char *name) { return fnmatch(library->filter, name, 0) == 0; }
 
 static void build_member(void *data, int index) {
@@ -84,13 +99,7 @@ static void build_member(void *data, int index) {
     size_t known = strlen(member->combination);
     if (strncmp(library->filter, member->combination, MIN(known, strcspn(library->filter, "*?[\\"))) != 0) return;
 
-    tilec_kernel *kernel = lower(library, member, &wanted, NULL);
-    /* A ring of one stage hides no latency. Asked for two, the passes say what is in the way. */
-    if (kernel && wanted.mainloop != TILEC_PLAIN && member->description.stages < 2) {
-        tilec_kernel_free(kernel);
-        if (!(kernel = lower(library, member, &wanted, "stages = 2")))
-            member->reason = formatted("fewer than 2 stages fit: %s", member->reason);
-    }
+    tilec_kernel *kernel = lower_pipelined(library, member, &wanted);
     if (kernel && strncmp(member->name, member->combination, known) != 0)
         member->reason = formatted("the passes turn it into %s", member->name);
     member->selected = matches(library, member->combination) || (!member->reason && matches(library, member->name));

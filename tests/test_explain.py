@@ -5,7 +5,9 @@ import re
 from xml.etree import ElementTree as ET
 
 import pytest
+from generator import generate
 from library.native import ROOT
+from random_programs import compile_options
 
 KERNELS = ROOT / "kernels"
 BLOCKWISE = [
@@ -94,6 +96,20 @@ def test_every_shipped_kernel_is_analyzed_and_named(tilec, report, source):
     assert json.loads(result.stdout)["total_traffic"]["device_bytes"] > 0
     description = report("describe", *args)
     assert report("describe", description["name"]) == description
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs_are_explained(tilec, seed):
+    case = generate(seed)
+    options = compile_options(case.arguments)
+    analysis, choices = (
+        json.loads(tilec(*command, "-", *options, "--json", input=case.source).stdout)
+        for command in (["analyze"], ["schedule", "candidates"])
+    )
+    assert all(row["count"] >= 0 for row in analysis["operations"])
+    assert all(0 <= row["device_bytes"] <= row["l2_bytes"] for row in analysis["traffic"])
+    chosen = [entry["predicted_us"] for entry in choices["schedules"] if entry["verdict"] == "chosen"]
+    assert chosen == [analysis["predicted_us"]]
 
 
 def test_each_candidate_block_can_be_pasted(tilec, report, tmp_path):
