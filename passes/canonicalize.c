@@ -62,6 +62,14 @@ static Value *first_extreme(Lowering *l, const Op *op) {
                      ELEM_I64);
 }
 
+static bool is_multiplied(const Table *users, const Value *tile) {
+    Ops list = users_of(users, tile);
+    EACH (user, list)
+        if ((*user)->kind == OP_MATMUL || ((*user)->kind == OP_VIEW && is_multiplied(users, op_result(*user))))
+            return true;
+    return false;
+}
+
 static Value *recompute_slice(Lowering *l, const Op *op) {
     Value *piece = op->operands.at[0];
     const Type *type = &op_result(op)->type;
@@ -85,7 +93,7 @@ static Value *atomic_as_tile(Lowering *l, const Op *op) {
 static Value *expand(Lowering *l, Op *op) {
     if (op->kind == OP_ATOMIC_ADD && !op_result(op)->type.rank) return atomic_as_tile(l, op);
     if (op->kind == OP_ARGMAX || op->kind == OP_ARGMIN) return first_extreme(l, op);
-    return op->kind == OP_SLICE ? recompute_slice(l, op) : NULL;
+    return NULL;
 }
 
 bool canonicalize_ops(Lowering *l) {
@@ -93,8 +101,10 @@ bool canonicalize_ops(Lowering *l) {
     WALK (op, l->kernel->body) {
         resolve_operands(l, op);
         place_before(l, op);
-        Value *sum = op->kind == OP_ADD ? absorb_sum(l, &users, op) : NULL;
-        if (sum) replace(l, op_result(op), sum);
+        Value *better = op->kind == OP_ADD ? absorb_sum(l, &users, op) : NULL;
+        /* A product's operand lies whole in shared memory, where a slice of it is free. */
+        if (op->kind == OP_SLICE && !is_multiplied(&users, op->operands.at[0])) better = recompute_slice(l, op);
+        if (better) replace(l, op_result(op), better);
     }
     rewrite(l, expand);
     return simplify(l);
