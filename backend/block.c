@@ -63,17 +63,27 @@ static void emit_cycle(Gen *g, const Op *op, Vals state, int copies) {
     Cycle cycle = cycle_begin(g, state);
     Val index = state.at[state.count - 1];
     uint64_t low = int_bits(g, lo) | int_bits(g, step), sign = 1ull << (LLVMGetIntTypeWidth(LLVMTypeOf(lo)) - 1);
-    if (low) int_assume(g, index, -(low & -low) & (!is_signed || int_bits(g, lo) & sign ? UINT64_MAX : sign - 1));
+    /* A narrow loop is known to stop short of its type's end. A wide one may step past it, so it counts from `lo`. */
+    bool may_wrap = sign >> 63 && int_bits(g, lo) >> 62;
+    if (low)
+        int_assume(g, index,
+                   -(low & -low) & (!is_signed || may_wrap || int_bits(g, lo) & sign ? UINT64_MAX : sign - 1));
     Val last = int_add(g, index, int_scale(g, step, copies - 1));
-    cycle_while(g, &cycle, ll_icmp(g, is_signed ? LLVMIntSLT : LLVMIntULT, last, hi));
+    LLVMIntPredicate below = is_signed ? LLVMIntSLT : LLVMIntULT;
+    if (may_wrap) {
+        hi = int_sub(g, ll_select(g, ll_icmp(g, below, lo, hi), hi, lo), lo);
+        last = int_sub(g, last, lo);
+        below = LLVMIntULT;
+    }
+    cycle_while(g, &cycle, ll_icmp(g, below, last, hi));
     cycle_end(g, &cycle, emit_iterations(g, op, state, copies));
 }
 
 /* The number of iterations, or -1 if it is not a constant. */
 static int64_t trip_count(Gen *g, const Op *op) {
-    int64_t span, step;
+    int64_t first, end, span, step;
     Val lo = scalar_int(g, op->operands.at[0]), hi = scalar_int(g, op->operands.at[1]);
-    if (!LLVMIsConstant(lo) || !val_is_const(int_sub(g, hi, lo), &span)) return -1;
+    if (!val_is_const(lo, &first) || !val_is_const(hi, &end) || __builtin_sub_overflow(end, first, &span)) return -1;
     if (!val_is_const(scalar_int(g, op->operands.at[2]), &step) || span <= 0 || step <= 0) return -1;
     return (span - 1) / step + 1;
 }

@@ -89,15 +89,10 @@ static int64_t clause_step(const Lowering *l, const Op *clause) {
     return clause->operands.at[LOOP_STEP]->op->attrs.number.i * clause_cluster(l, clause);
 }
 
-static Value *clause_span(Lowering *l, const Op *clause) {
-    Value **in = clause->operands.at;
-    return make_with(l, OP_MAX, make(l, OP_SUB, make(l, OP_MAX, in[LOOP_HI], in[LOOP_LO]), in[LOOP_LO]), 0);
-}
-
 static Value *count_items(Lowering *l, Nest *nest) {
     const Expr *items = nest->groups ? NULL : expr_const(l->arena, 1);
     for (int i = nest->groups; i < nest->clauses.count; i++) {
-        Value *span = clause_span(l, nest->clauses.at[i]);
+        Value *span = loop_span(l, nest->clauses.at[i]);
         int64_t step = clause_step(l, nest->clauses.at[i]);
         if (i == nest->groups && nest->batch) span = make_with(l, OP_MIN, span, nest->batch);
         nest->counts[i] = make_with(l, OP_CDIV, span, step);
@@ -230,8 +225,8 @@ static void batch_box(Lowering *l, Nest *nest) {
     place_before(l, first);
     int64_t room = MAX_ITEMS / clause_step(l, first);
     for (int i = nest->groups + 1, steps = MAX_ITEMS; i < nest->clauses.count && room; i++) {
-        Range count = range_of(
-            l, make_with(l, OP_CDIV, clause_span(l, nest->clauses.at[i]), clause_step(l, nest->clauses.at[i])));
+        Range count =
+            range_of(l, make_with(l, OP_CDIV, loop_span(l, nest->clauses.at[i]), clause_step(l, nest->clauses.at[i])));
         steps = (int)(steps / MAX(count.hi, 1));
         room = MIN(room, steps);
     }

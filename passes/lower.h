@@ -88,6 +88,7 @@ Block *make_block(Lowering *l, Op *owner); /* holding an empty yield */
 Op *make_if(Lowering *l, Value *condition);
 Op *make_for(Lowering *l, Value *lo, Value *hi, Value *step);
 Value *loop_add_carry(Lowering *l, Op *loop, Value *first); /* gives the argument, which the loop yields unchanged */
+Value *loop_span(Lowering *l, const Op *loop);              /* hi - lo, or 0 if it is empty */
 enum { LOOP_LO, LOOP_HI, LOOP_STEP, LOOP_CARRIES };
 static inline Value *loop_index(const Op *loop) { return loop->blocks[0]->args.at[0]; }
 static inline Value *loop_arg(const Op *loop, int carry) { return loop->blocks[0]->args.at[1 + carry]; }

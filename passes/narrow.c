@@ -18,7 +18,7 @@ static void widen_for_users(Lowering *l, Value *old, Value *narrow) {
 static void narrow_loop(Lowering *l, Op *loop) {
     Value **in = loop->operands.at, *index = loop_index(loop);
     if (index->type.elem != ELEM_I64 || !fits(l, in[LOOP_LO]) || !fits(l, in[LOOP_HI]) || !fits(l, in[LOOP_STEP]) ||
-        range_of(l, in[LOOP_HI]).hi + range_of(l, in[LOOP_STEP]).hi > INT32_MAX)
+        range_of(l, in[LOOP_HI]).hi + range_of(l, in[LOOP_STEP]).hi * MAX(1, loop->attrs.unroll) > INT32_MAX)
         return;
     for (int i = 0; i < LOOP_CARRIES; i++) in[i] = narrowed(l, in[i]);
     Value *narrow = arena_copy(l->arena, index, sizeof *index);

@@ -119,6 +119,12 @@ Op *make_for(Lowering *l, Value *lo, Value *hi, Value *step) {
     return op;
 }
 
+Value *loop_span(Lowering *l, const Op *loop) {
+    Value **in = loop->operands.at;
+    /* The first maximum keeps bounds that are far apart from wrapping; the second tells the analysis of ranges. */
+    return make_with(l, OP_MAX, make(l, OP_SUB, make(l, OP_MAX, in[LOOP_HI], in[LOOP_LO]), in[LOOP_LO]), 0);
+}
+
 Value *loop_add_carry(Lowering *l, Op *loop, Value *first) {
     Value *arg = build_arg(&l->b, loop->blocks[0], first->type);
     PUSH(l->arena, loop->operands, first);

@@ -207,7 +207,7 @@ static void collapse_skips(Lowering *l, Block *block) {
             only_skips &= op->kind == OP_SKIP || op->kind == OP_CONST;
         if (!only_skips) continue;
         place_before(l, loop);
-        Value **in = loop->operands.at, *span = make_with(l, OP_MAX, make(l, OP_SUB, in[LOOP_HI], in[LOOP_LO]), 0);
+        Value **in = loop->operands.at, *span = loop_span(l, loop);
         Value *trips = make_cast(l, make(l, OP_CDIV, span, in[LOOP_STEP]), ELEM_I32);
         for (Op *op; (op = loop->blocks[0]->first)->next;) {
             if (op->kind == OP_SKIP) op->operands.at[0] = make(l, OP_MUL, trips, op->operands.at[0]);

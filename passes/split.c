@@ -24,7 +24,9 @@ static bool writes(const Op *op) { return op_has(op, WRITES); }
 
 /* The first loop of a work item, if it only sums and nothing is written before it ends. */
 Op *summing_loop(Lowering *l) {
-    Op *loop = l->kernel->body->first;
+    Op *loop = NULL;
+    WALK (op, l->kernel->body)
+        if (op->kind == OP_PARALLEL) loop = op;
     while (loop && loop->kind != OP_FOR && !writes(loop)) loop = op_following(loop, l->kernel->body);
     bool sums = loop && loop->parent->owner && loop->parent->owner->kind == OP_PARALLEL && !op_holds(loop, writes);
     Table users = find_users(l);
@@ -54,7 +56,7 @@ static bool stays_in_warps(Lowering *l, const Op *loop) {
 
 static void take_stretch(Lowering *l, Op *loop, Value *rank) {
     Value **in = loop->operands.at, *lo = in[LOOP_LO];
-    Value *trips = make(l, OP_CDIV, make_with(l, OP_MAX, make(l, OP_SUB, in[LOOP_HI], lo), 0), in[LOOP_STEP]);
+    Value *trips = make(l, OP_CDIV, loop_span(l, loop), in[LOOP_STEP]);
     for (int end = LOOP_LO; end <= LOOP_HI; end++) {
         Value *before =
             make_with(l, OP_FLOORDIV, make(l, OP_MUL, trips, make_with(l, OP_ADD, rank, end)), l->schedule->split);

@@ -39,7 +39,7 @@ static bool locate(Lowering *l, const Op *loop, const Type *shape, int rank, Par
         Value **in = (*clause)->operands.at, *offset = make(l, OP_SUB, loop_index(*clause), in[LOOP_LO]);
         bool tiled = (*clause)->attrs.loop->tiled;
         int axis = axis_of(shape, (*clause)->attrs.loop), slot = tiled ? parts->rank - shape->rank + axis : at++;
-        const Expr *length = host_expr(l, make_with(l, OP_MAX, make(l, OP_SUB, in[LOOP_HI], in[LOOP_LO]), 0));
+        const Expr *length = host_expr(l, loop_span(l, *clause));
         if (!length || (tiled && axis < 0)) return false;
         parts->shape[slot] =
             expr_binary(l->arena, EXPR_MAX, length, expr_const(l->arena, 1)); /* no map describes an empty tensor */

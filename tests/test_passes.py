@@ -69,6 +69,16 @@ TWO_SUMS = kernel(
 )
 ROW_SUMS = summing(ZEROS, "atomic_add(c[m], sum(acc, axis = 1))", "inout c: f32[M]")
 COUNTER = kernel("inout c: i32[G, M]", "g in range(G), m in tiles(M)", "c[g, m] += 1")
+BOUNDED = summing(ZEROS, "c[m, n] = acc", "lo: i64, hi: i64, out c: f32[M, N]", loop="tiles(lo, hi)")
+FAR, MINUS, INF, NAN = 2**63 - 1, 0x80000000, 0x7F800000, 0x7FC00000
+SPECIAL_BITS = [
+    [MINUS, 0, MINUS, 0],
+    [INF, NAN, INF, NAN],
+    [MINUS + INF] * 4,
+    [0, 1, MINUS + 1, 2],
+    [0, INF, MINUS + INF, INF],
+    [0xBF800000, 0xBF800000, 0, NAN],
+]
 SMALL = "--exact " + dims(M=70, N=40, K=200)
 TILES = "m.size=64 n.size=32 k.size=32"
 HEADS = dims(M=130, S=150, D=32)
@@ -92,6 +102,35 @@ ROWS = {
         f"{SMALL} --arch sm_80",
         "split=2",
         SUM_LAUNCH,
+    ),
+    "split-past-a-loop-in-a-bound": Row(
+        "fn bound(x) { var s = 20 as i32; for i in range(3) { s += x[i] }; return s }\n"
+        + summing(ZEROS, "c[m, n] = acc", "x: i32[3], out c: f32[M, N]", "m in tiles(M), n in tiles(bound(x))"),
+        f"{SMALL} x=[1,2,3]",
+        "split=2",
+        "peer_sum",
+    ),
+    "split-from-below-zero": Row(
+        summing(
+            ZEROS, "c[m + 3, n] = acc", clauses="m in tiles(-9, M - 4), n in tiles(-1, N)", loop="tiles(-21, K - 3)"
+        ),
+        SMALL,
+        "split=9",
+        SUM_LAUNCH,
+    ),
+    "split-bounds-too-far-apart-to-subtract": Row(BOUNDED, f"{SMALL} lo={FAR} hi={-FAR}", "split=2", "peer_sum"),
+    "a-loop-ends-at-the-last-integer": Row(
+        BOUNDED.replace("a[m, k]", "a[m, k - lo]").replace("b[n, k]", "b[n, k - lo]"),
+        f"{SMALL} lo={FAR - 70} hi={FAR}",
+        "k.size=32 unroll=2",
+    ),
+    "extremes-among-zeros-infinities-and-nans": Row(
+        kernel(
+            "bits: u32[6, 4], out y: i64[6]",
+            "m in tiles(6)",
+            "let x = bitcast(bits[m, :], f32)\ny[m] = argmax(x, axis = 1) * 4 + argmin(x, axis = 1)",
+        ),
+        f"'bits={SPECIAL_BITS}'",
     ),
     "split-an-empty-loop": Row(UPDATE, "--exact " + dims(M=70, N=40, K=0), f"{TILES} split=4", "peer_sum"),
     "split-a-sum-that-meets-its-transpose": Row(
@@ -149,9 +188,9 @@ ROWS = {
     ),
     "a-cluster-past-the-edge-stays-inside": Row(
         kernel(
-            "a: bf16[128, 32], b: bf16[32, 32], s: f32[64], out c: f32[128, 32]",
+            "a: bf16[128, 32], b: bf16[32, 32], s: f32[128], out c: f32[128, 32]",
             "m in tiles(128, size = 64)",
-            "c[m, :] = matmul(a[m, :] * (s[(127 - m.start) // 3] as bf16), b[:, :], f32)",
+            "c[m, :] = matmul(a[m, :] * (s[(127 - m.start) // 3 + arange(32)] as bf16), b[:, :], f32)",
         ),
         "--exact",
         "cluster=4",
