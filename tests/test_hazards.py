@@ -75,3 +75,9 @@ def test_a_tile_past_the_limit_is_refused_in_the_users_words(tilec):
     message = tilec("compile", ROOT / "kernels/softmax.tile", "--dim", "D=10000000", status=1).stderr
     assert re.search(r"softmax\.tile:\d+:\d+: error: ", message), message
     assert not INTERNAL_WORDS.search(message.replace(str(ROOT), ""))
+
+
+@pytest.mark.parametrize("name", [name for name in QUICK if name.startswith("half-bytes")])
+def test_half_bytes_are_stored_at_the_very_end_of_an_allocation(worker, name):
+    assert "red.global.or" in worker.call("emit", name, "ptx", "sm_90a")
+    worker.call("execute", name, "sim", "sm_90a", 2, "eval", False)

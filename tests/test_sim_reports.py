@@ -26,7 +26,8 @@ class Case:
 
     def run(self, body, seed):
         launch = {"block": 64, "shared": 8192, **self.launch}
-        out, tensor = np.zeros(launch["block"], np.uint32), Map(WORDS.reshape(-1, 32).copy(), (8, 32))
+        out = np.zeros(*launch.pop("out", (launch["block"], np.uint32)))
+        tensor = Map(WORDS.reshape(-1, 32).copy(), (8, 32))
         run(kernel(body, 2, 1, launch.pop("target", "sm_90a")), WORDS.copy(), out, tensor, seed=seed, **launch)
         return out
 
@@ -75,6 +76,20 @@ CASES["atomics"] = Case(
     ld.shared.u32 %r9, [%s]; {OUTPUT}""",
     128,
     [("bar.sync 1;", "", r"[24]: race")],
+)
+
+# %p1 ends after the first byte of this word.
+CASES["bits of the last word"] = Case(
+    """red.global.or.b32 [%p1+252], 0x31;
+    bar.sync 0; red.global.and.b32 [%p1+252], 0xffffff0f;""",
+    np.arange(253) == 252,
+    [
+        ("0x31", "0x131", r"1: out-of-bounds.* 2 bytes at offset 252 of an allocation of 253"),
+        ("0xffffff0f", "0x0fffffff", r"2: out-of-bounds.* 4 bytes at offset 252"),
+        ("252], 0x31", "256], 0", r"1: out-of-bounds"),
+        ("252], 0x31", "250], 0x31", r"1: misaligned"),
+    ],
+    {"out": (253, np.uint8)},
 )
 
 CASES["cp.async"] = Case(

@@ -170,9 +170,23 @@ uint64_t sim_atomic(SimAtom atom, SimType type, uint8_t *bytes, uint64_t b, uint
     return old;
 }
 
+/* PTX has no atomic of one byte, so kernels set and clear bits through the aligned word around them. A word lies in one
+ * page, so that cannot fault, and it is in bounds if its first byte and all that the mask can change are. */
+static void change_bits(Warp *w, const Instr *in, int lane) {
+    uint32_t mask = value_of(w, arg(in, 1), lane), changed = in->mode == ATOM_AND ? ~mask : mask;
+    uint32_t bytes = 4 - __builtin_clz(changed | 1) / 8;
+    uint8_t *word = sim_locate(w, SPACE_GLOBAL, address_of(w, in->op, lane), bytes, 4).bytes;
+    for (uint32_t i = 0; i < bytes; i++) word[i] = atomic_integer(in->mode, false, word[i], mask >> 8 * i, 0);
+}
+
 /* in->detail is the address's place among the arguments: 1 for atom, which has a result, and 0 for red. */
 static void atomic(Warp *w, const Instr *in) {
     const SimOperand *values = arg(in, in->detail + 1);
+    bool masks = (in->mode == ATOM_AND || in->mode == ATOM_OR) && in->n * in->k == 4;
+    if (masks && in->space == SPACE_GLOBAL && !in->detail) {
+        FOR_BITS (l, w->mask) change_bits(w, in, l);
+        return;
+    }
     FOR_BITS (l, w->mask) {
         uint64_t old[8];
         Place place = locate_lane(w, in, arg(in, in->detail), l, in->n * in->k);

@@ -43,6 +43,11 @@ kernel batches(x: i32[B], out y: i32[B]) {
   parallel b in range(B) { y[b] = x[b] + (b as i32) }
 }"""
 
+HALF_BYTES = """
+kernel half_bytes(x: u4[L], out y: u4[L]) {
+  parallel i in range(L) { y[L - 1 - i] = x[i] }
+}"""
+
 
 def copy(dims, defines, expected=None, **options):
     def reference(x, **_):
@@ -107,6 +112,10 @@ HAZARDS = {
             views={"c": View(pad=46)},
         ),
         product("gemm", {"M": 131, "N": 261, "K": 64}, views={"c": View(pad=3)}),
+    ],
+    "half-bytes": [
+        Case("half_bytes", {"L": length}, source=HALF_BYTES, reference=lambda x, **_: {"y": x[::-1]}, tolerance=0)
+        for length in (1, 3, 13)
     ],
     "misaligned-rows": [
         product("gemm", {**NARROW, "K": 511}),
