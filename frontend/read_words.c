@@ -89,23 +89,14 @@ void *read_name(Reader *r, FieldKind space) {
     return thing;
 }
 
-static const struct {
-    const char *spelling;
-    int precedence;
-} operators[] = {
-#define X(id, ...) {__VA_ARGS__},
-    EXPR_OPERATORS(X)
-#undef X
-};
-
 /* The longest infix operator, or else call, that stands at the cursor; -1 if none does. */
 static int operator_at(Reader *r, bool infix) {
     const char *start = r->at;
     int found = -1;
-    for (int i = 0; i < COUNT(operators); i++, r->at = start) {
-        if (infix != (operators[i].precedence > 0) || !read_try(r, operators[i].spelling)) continue;
+    for (int i = 0; i < EXPR_CONST; i++, r->at = start) {
+        if (infix != (expr_operators[i].precedence > 0) || !read_try(r, expr_operators[i].spelling)) continue;
         if (!infix && read_peek(r) != '(') continue;
-        if (found < 0 || strlen(operators[i].spelling) > strlen(operators[found].spelling)) found = i;
+        if (found < 0 || strlen(expr_operators[i].spelling) > strlen(expr_operators[found].spelling)) found = i;
     }
     return found;
 }
@@ -122,7 +113,7 @@ static const Expr *read_term(Reader *r) {
     int64_t value = 0;
     if (at_integer(r)) return read_int64(r, &value) ? expr_const(r->c->arena, value) : NULL;
     int call = operator_at(r, false);
-    if (call >= 0) read_try(r, operators[call].spelling);
+    if (call >= 0) read_try(r, expr_operators[call].spelling);
     if (!read_try(r, "(")) {
         const Dim *dim = read_name(r, FIELD_DIM);
         return dim ? expr_dim(r->c->arena, dim->index) : NULL;
@@ -134,9 +125,9 @@ static const Expr *read_term(Reader *r) {
 
 static const Expr *read_above(Reader *r, int least) {
     const Expr *left = read_term(r);
-    for (int kind; left && (kind = operator_at(r, true)) >= 0 && operators[kind].precedence >= least;) {
-        read_try(r, operators[kind].spelling);
-        left = join(r, kind, left, read_above(r, operators[kind].precedence + 1));
+    for (int kind; left && (kind = operator_at(r, true)) >= 0 && expr_operators[kind].precedence >= least;) {
+        read_try(r, expr_operators[kind].spelling);
+        left = join(r, kind, left, read_above(r, expr_operators[kind].precedence + 1));
     }
     return left;
 }

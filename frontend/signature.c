@@ -160,10 +160,8 @@ static Term define_read(Checker *k, const Define *define) {
 }
 
 static const char *generic_kind(Term term) {
-    return term.kind == TERM_TYPE   ? "a type"
-           : term.elem == ELEM_BOOL ? "`true` or `false`"
-           : elem_is_int(term.elem) ? "an integer"
-                                    : "a float";
+    static const char *const names[] = {"a type", "`true` or `false`", "an integer", "a float"};
+    return names[term.kind == TERM_TYPE ? 0 : term.elem == ELEM_BOOL ? 1 : elem_is_int(term.elem) ? 2 : 3];
 }
 
 static Term check_generic(Checker *k, const Node *node, const Instance *instance) {
@@ -179,7 +177,7 @@ static Term check_generic(Checker *k, const Node *node, const Instance *instance
     Term term = define_read(k, define);
     if (!term.kind || !fallback.kind) return term;
     if (fallback.kind == TERM_REAL && is_literal(term)) return literal_as_real(term);
-    if (strcmp(generic_kind(term), generic_kind(fallback)) != 0)
+    if (generic_kind(term) != generic_kind(fallback))
         return fail(k, node->span, "`%s` is %s, but `-D %s=%s` gives %s", name, generic_kind(fallback), name,
                     define->value, generic_kind(term));
     return fallback.kind == TERM_CONSTANT && is_literal(term) ? literal_convert(k, term, fallback.elem) : term;

@@ -3,10 +3,7 @@
 
 #include <inttypes.h>
 
-static const struct {
-    const char *spelling;
-    int precedence;
-} operators[] = {
+const ExprOperator expr_operators[EXPR_CONST] = {
 #define X(id, ...) {__VA_ARGS__},
     EXPR_OPERATORS(X)
 #undef X
@@ -61,9 +58,9 @@ int64_t expr_eval(const Expr *expr, const int64_t *dims) {
 static void print_above(Text *out, const Expr *expr, Dim *const *dims, int least) {
     if (expr->kind == EXPR_CONST) return text_printf(out, "%" PRId64, expr->value);
     if (expr->kind == EXPR_DIM) return text_printf(out, "%s", dims[expr->value]->name);
-    const char *spelling = operators[expr->kind].spelling;
-    int precedence = operators[expr->kind].precedence;
-    bool compares = precedence == operators[EXPR_EQ].precedence, enclosed = !precedence || precedence < least;
+    const char *spelling = expr_operators[expr->kind].spelling;
+    int precedence = expr_operators[expr->kind].precedence;
+    bool compares = precedence == expr_operators[EXPR_EQ].precedence, enclosed = !precedence || precedence < least;
     if (enclosed) text_printf(out, "%s(", precedence ? "" : spelling);
     print_above(out, expr->left, dims, precedence + compares); /* comparisons do not chain */
     if (precedence) text_printf(out, " %s ", spelling);

@@ -37,6 +37,13 @@ typedef enum {
 } ExprKind;
 
 typedef struct {
+    const char *spelling;
+    int precedence;
+} ExprOperator;
+
+extern const ExprOperator expr_operators[EXPR_CONST];
+
+typedef struct {
     const char *name;
     int index; /* in Module.dims */
     Span span;

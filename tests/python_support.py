@@ -1,14 +1,17 @@
 """The built Python package, and small kernels for its tests."""
 
+import importlib
 import os
 import subprocess
 import sys
 
 import pytest
-from conftest import BUILD, ROOT
+from library.native import BUILD, ROOT, is_sanitized
 
+if is_sanitized():
+    pytest.skip("a sanitizer build has no Python package", allow_module_level=True)
 sys.path.insert(0, str(BUILD / "python"))
-tilec = pytest.importorskip("tilec", reason="this build has no Python package")
+tilec = importlib.import_module("tilec")
 
 SOURCE = """
 const G = 4

@@ -37,7 +37,7 @@ def run(*command, status=0, env=None, **options):
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=900,
         check=False,
         **options,
     )

@@ -9,7 +9,8 @@
 #define DRIVER_FUNCTIONS(X)                                                                                            \
     X(cuInit, "")                                                                                                      \
     X(cuDriverGetVersion, "")                                                                                          \
-    X(cuGetErrorName, "") X(cuGetErrorString, "") X(cuDeviceGet, "") X(cuDeviceGetCount, "") X(cuDeviceGetName, "")    \
+    X(cuGetErrorName, "")                                                                                              \
+    X(cuGetErrorString, "") X(cuDeviceGet, "") X(cuDeviceGetCount, "") X(cuDeviceGetName, "")                          \
         X(cuDeviceGetAttribute, "") X(cuDeviceTotalMem, "_v2") X(cuDevicePrimaryCtxRetain, "")                         \
             X(cuDevicePrimaryCtxRelease, "_v2") X(cuCtxGetCurrent, "") X(cuCtxPushCurrent, "_v2")                      \
                 X(cuCtxPopCurrent, "_v2") X(cuCtxGetDevice, "") X(cuCtxSynchronize, "") X(cuModuleLoadDataEx, "")      \

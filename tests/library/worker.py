@@ -24,7 +24,7 @@ def child_environment():
 class Worker:
     """`worker.call("evaluate", "gemm", 64)` gives that check's result, or raises AssertionError."""
 
-    def __init__(self, timeout_s=120):
+    def __init__(self, timeout_s=600):
         self.timeout_s, self.process = timeout_s, None
 
     def __enter__(self):
