@@ -10,25 +10,53 @@
     X(cuInit, "")                                                                                                      \
     X(cuDriverGetVersion, "")                                                                                          \
     X(cuGetErrorName, "")                                                                                              \
-    X(cuGetErrorString, "") X(cuDeviceGet, "") X(cuDeviceGetCount, "") X(cuDeviceGetName, "")                          \
-        X(cuDeviceGetAttribute, "") X(cuDeviceTotalMem, "_v2") X(cuDevicePrimaryCtxRetain, "")                         \
-            X(cuDevicePrimaryCtxRelease, "_v2") X(cuCtxGetCurrent, "") X(cuCtxPushCurrent, "_v2")                      \
-                X(cuCtxPopCurrent, "_v2") X(cuCtxGetDevice, "") X(cuCtxSynchronize, "") X(cuModuleLoadDataEx, "")      \
-                    X(cuModuleUnload, "") X(cuModuleGetFunction, "") X(cuFuncSetAttribute, "")                         \
-                        X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "") X(cuOccupancyMaxActiveClusters, "")         \
-                            X(cuTensorMapEncodeTiled, "") X(cuLaunchKernelEx, "") X(cuMemAlloc, "_v2")                 \
-                                X(cuMemFree, "_v2") X(cuMemcpyHtoD, "_v2") X(cuMemcpyDtoH, "_v2")                      \
-                                    X(cuMemcpyDtoD, "_v2") X(cuMemsetD8, "_v2") X(cuMemPoolCreate, "")                 \
-                                        X(cuMemPoolDestroy, "") X(cuMemPoolSetAttribute, "")                           \
-                                            X(cuMemAllocFromPoolAsync, "") X(cuMemFreeAsync, "") X(cuStreamCreate, "") \
-                                                X(cuStreamDestroy, "_v2") X(cuStreamSynchronize, "")                   \
-                                                    X(cuThreadExchangeStreamCaptureMode, "")                           \
-                                                        X(cuStreamBeginCapture, "_v2") X(cuStreamEndCapture, "")       \
-                                                            X(cuGraphInstantiateWithFlags, "") X(cuGraphUpload, "")    \
-                                                                X(cuGraphLaunch, "") X(cuGraphExecDestroy, "")         \
-                                                                    X(cuGraphDestroy, "") X(cuEventCreate, "")         \
-                                                                        X(cuEventRecord, "") X(cuEventElapsedTime, "") \
-                                                                            X(cuEventDestroy, "_v2")
+    X(cuGetErrorString, "")                                                                                            \
+    X(cuDeviceGet, "")                                                                                                 \
+    X(cuDeviceGetCount, "")                                                                                            \
+    X(cuDeviceGetName, "")                                                                                             \
+    X(cuDeviceGetAttribute, "")                                                                                        \
+    X(cuDeviceTotalMem, "_v2")                                                                                         \
+    X(cuDevicePrimaryCtxRetain, "")                                                                                    \
+    X(cuDevicePrimaryCtxRelease, "_v2")                                                                                \
+    X(cuCtxGetCurrent, "")                                                                                             \
+    X(cuCtxPushCurrent, "_v2")                                                                                         \
+    X(cuCtxPopCurrent, "_v2")                                                                                          \
+    X(cuCtxGetDevice, "")                                                                                              \
+    X(cuCtxSynchronize, "")                                                                                            \
+    X(cuModuleLoadDataEx, "")                                                                                          \
+    X(cuModuleUnload, "")                                                                                              \
+    X(cuModuleGetFunction, "")                                                                                         \
+    X(cuFuncSetAttribute, "")                                                                                          \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "")                                                                 \
+    X(cuOccupancyMaxActiveClusters, "")                                                                                \
+    X(cuTensorMapEncodeTiled, "")                                                                                      \
+    X(cuLaunchKernelEx, "")                                                                                            \
+    X(cuMemAlloc, "_v2")                                                                                               \
+    X(cuMemFree, "_v2")                                                                                                \
+    X(cuMemcpyHtoD, "_v2")                                                                                             \
+    X(cuMemcpyDtoH, "_v2")                                                                                             \
+    X(cuMemcpyDtoD, "_v2")                                                                                             \
+    X(cuMemsetD8, "_v2")                                                                                               \
+    X(cuMemPoolCreate, "")                                                                                             \
+    X(cuMemPoolDestroy, "")                                                                                            \
+    X(cuMemPoolSetAttribute, "")                                                                                       \
+    X(cuMemAllocFromPoolAsync, "")                                                                                     \
+    X(cuMemFreeAsync, "")                                                                                              \
+    X(cuStreamCreate, "")                                                                                              \
+    X(cuStreamDestroy, "_v2")                                                                                          \
+    X(cuStreamSynchronize, "")                                                                                         \
+    X(cuThreadExchangeStreamCaptureMode, "")                                                                           \
+    X(cuStreamBeginCapture, "_v2")                                                                                     \
+    X(cuStreamEndCapture, "")                                                                                          \
+    X(cuGraphInstantiateWithFlags, "")                                                                                 \
+    X(cuGraphUpload, "")                                                                                               \
+    X(cuGraphLaunch, "")                                                                                               \
+    X(cuGraphExecDestroy, "")                                                                                          \
+    X(cuGraphDestroy, "")                                                                                              \
+    X(cuEventCreate, "")                                                                                               \
+    X(cuEventRecord, "")                                                                                               \
+    X(cuEventElapsedTime, "")                                                                                          \
+    X(cuEventDestroy, "_v2")
 
 typedef struct {
 #define X(name, suffix) __typeof__(name) *name;

@@ -16,7 +16,8 @@ uint32_t sim_new_actor(Warp *w, int kind) {
 
 Clock sim_new_clock(Cluster *c) { return NEW_ARRAY(&c->arena, Knowledge, c->actor_capacity); }
 
-ALSO_FOR("avx2") static void join(Knowledge *restrict into, const Knowledge *restrict from, uint32_t count) {
+ALSO_FOR("avx2")
+static void join(Knowledge *restrict into, const Knowledge *restrict from, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
         into[i] = (Knowledge){MAX(into[i].seen, from[i].seen), MAX(into[i].fenced, from[i].fenced)};
 }

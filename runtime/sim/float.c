@@ -99,12 +99,18 @@ ALSO_FOR("avx2")
 F32(sub_f32, a - b)
 ALSO_FOR("avx2")
 F32(mul_f32, a *b)
-ALSO_FOR("fma") F32(fused_f32, fmaf(a, b, c)) F32(divide_f32, a / b) F32(rcp_f32, 1 / a) F32(neg_f32, -a)
-    F32(absolute_f32, fabsf(a)) F32(minimum_f32, -larger(-a, -b, flag)) F32(maximum_f32, larger(a, b, flag))
-        F32(ex2_f32, exp2f(a))
+ALSO_FOR("fma")
+F32(fused_f32, fmaf(a, b, c))
+F32(divide_f32, a / b)
+F32(rcp_f32, 1 / a)
+F32(neg_f32, -a)
+F32(absolute_f32, fabsf(a))
+F32(minimum_f32, -larger(-a, -b, flag))
+F32(maximum_f32, larger(a, b, flag))
+F32(ex2_f32, exp2f(a))
 
-    /* With mixed precision, every source but the last has the type in->type_a. */
-    static double source(const Warp *w, const Instr *in, const SimOperand *op, int lane, int part) {
+/* With mixed precision, every source but the last has the type in->type_a. */
+static double source(const Warp *w, const Instr *in, const SimOperand *op, int lane, int part) {
     bool is_narrow = in->type_a && op != arg(in, in->args - 1);
     SimType type = is_narrow ? in->type_a : sim_types[in->type].element;
     double value = sim_number(type, value_of(w, op, lane) >> part * sim_types[type].bits);

@@ -10,7 +10,8 @@ Product sim_product(Cluster *c, int m, int n, int k) {
 typedef double Four __attribute__((vector_size(32), aligned(8)));
 
 /* Blocks of 4 x 8 stay in registers; every shape has m and n in multiples of 8. */
-ALSO_FOR("avx2") static void multiply(const Product *p) {
+ALSO_FOR("avx2")
+static void multiply(const Product *p) {
     int n = p->n, k = p->k;
     for (int column = 0; column < n; column += 8) {
         for (int top = 0; top < p->m; top += 4) {
