@@ -73,17 +73,20 @@ static void lines_start(Session *s, const char *path) {
                                    directives_only, 0, false, false, "", 0, "", 0);
 }
 
+static LLVMTargetMachineRef machine_for(Arena *arena, const Target *target, LLVMCodeGenOptLevel level) {
+    LLVMTargetRef nvptx = LLVMGetTargetFromName("nvptx64");
+    CHECK(arena, nvptx);
+    return LLVMCreateTargetMachine(nvptx, TRIPLE, target->name, arena_printf(arena, "+ptx%d", target->ptx_version),
+                                   level, LLVMRelocDefault, LLVMCodeModelDefault);
+}
+
 static Session *session_start(Compiler *c, const Target *target) {
     enum { SHARED_SPACE = 3, SHARED_ALIGN = 1024 };
     static pthread_once_t registered = PTHREAD_ONCE_INIT;
     pthread_once(&registered, register_target);
     Session *s = NEW(c->arena, Session);
     arena_defer(c->arena, session_release, s);
-    LLVMTargetRef nvptx = LLVMGetTargetFromName("nvptx64");
-    CHECK(c->arena, nvptx);
-    s->machine =
-        LLVMCreateTargetMachine(nvptx, TRIPLE, target->name, arena_printf(c->arena, "+ptx%d", target->ptx_version),
-                                LLVMCodeGenLevelLess, LLVMRelocDefault, LLVMCodeModelDefault);
+    s->machine = machine_for(c->arena, target, LLVMCodeGenLevelLess);
     s->context = LLVMContextCreate();
     LLVMContextSetDiagnosticHandler(s->context, note_diagnostic, s);
     s->module = LLVMModuleCreateWithNameInContext("tile", s->context);
@@ -186,6 +189,23 @@ static void forbid_optimizing(const Session *s, const char *symbol) {
     }
 }
 
+/* LLVM's removal of copies takes time that grows with the square of a value's uses, and its analysis of loops with the
+ * cube of their number. Long code does without both, and leaves the copies to ptxas; but a product in flight allows
+ * none. */
+static bool is_long(const Session *s, const Module *tir) {
+    enum { MAX_INSTRUCTIONS = 10000, BLOCK_WEIGHT = 25 };
+    EACH (kernel, tir->kernels)
+        WALK (op, (*kernel)->body)
+            if (op->kind == OP_AWAIT) return false;
+    int64_t length = 0;
+    for (Val function = LLVMGetFirstFunction(s->module); function; function = LLVMGetNextFunction(function))
+        for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block; block = LLVMGetNextBasicBlock(block)) {
+            length += BLOCK_WEIGHT;
+            for (Val at = LLVMGetFirstInstruction(block); at; at = LLVMGetNextInstruction(at)) length++;
+        }
+    return length > MAX_INSTRUCTIONS;
+}
+
 /* Copies PTX without its comments and blank lines. */
 static Text without_comments(Arena *arena, const char *at, const char *end) {
     Text text = {arena};
@@ -216,6 +236,11 @@ Code backend_compile(Compiler *c, const Module *tir, CodeKind kind) {
     if (kind == CODE_LLVM) {
         s->message = LLVMPrintModuleToString(s->module);
         return (Code){s->message, strlen(s->message), entries};
+    }
+    if (is_long(s, tir)) {
+        LLVMTargetMachineRef plain = machine_for(arena, tir->target, LLVMCodeGenLevelNone);
+        LLVMDisposeTargetMachine(s->machine);
+        s->machine = plain;
     }
     bool failed = LLVMTargetMachineEmitToMemoryBuffer(s->machine, s->module, LLVMAssemblyFile, &s->message, &s->output);
     if (failed || s->failure[0]) arena_bug(arena, "LLVM: %s", failed ? s->message : s->failure);

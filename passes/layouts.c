@@ -74,7 +74,10 @@ static Natural natural_of_op(Inference *s, const Op *op) {
     case OP_ATOMIC_ADD:
         return fixed(layout_blocked(s, &value->type, (Blocking){value->type.rank - 1, 1, .no_replicas = true}));
     case OP_SHARED_LOAD: return (Natural){window_layout(s, in[0]), LOOSE};
-    case OP_SLICE: natural.layout = slice_layout(s, op); return fixed(natural.layout);
+    case OP_SLICE: 
+        natural = fixed(slice_layout(s, op));
+        natural.depth = natural_of(s, in[0]).depth;
+        return natural;
     case OP_RESHAPE:
         natural = natural_of(s, in[0]);
         if (natural.layout) natural.layout = layout_reshaped(s->l, natural.layout, &in[0]->type, &value->type);
@@ -89,14 +92,18 @@ static void set_natural(Inference *s, const Value *value, Natural natural) {
     table_set(s->l, &s->naturals, value, arena_copy(s->l->arena, &natural, sizeof natural));
 }
 
+/* These are made only when a user asks, even if they have a layout of their own. */
+static bool is_lazy(const Op *op) { return op->kind == OP_VIEW || op->kind == OP_SLICE; }
+
+/* A long chain is cut by fixing a layout here and there, which bounds the recursion of in_layout. */
 static void find_natural(Inference *s, Value *value) {
     Builder outer = s->l->b;
     place_before(s->l, value->op);
     Natural natural = natural_of_op(s, value->op);
     s->l->b = outer;
-    natural.depth = natural.attachment == FIXED && value->op->kind != OP_VIEW ? 0 : natural.depth + 1;
+    natural.depth = natural.attachment == FIXED && !is_lazy(value->op) ? 0 : natural.depth + 1;
     set_natural(s, value, natural);
-    if (natural.depth > MAX_REMADE_DEPTH && op_has(value->op, ELEMENTWISE))
+    if (natural.depth > MAX_REMADE_DEPTH && !is_lazy(value->op))
         set_natural(s, value, fixed(home_layout(s, value)));
 }
 
@@ -335,8 +342,7 @@ static void infer_op(Inference *s, Op *op) {
     Value *result = op_result(op);
     if (!result->type.rank && reads_tile(op)) {
         replace(s->l, result, produce(s, result, layout_blocked(s, &result->type, (Blocking){0})));
-    } else if (result->type.rank && natural_of(s, result).attachment == FIXED && op->kind != OP_VIEW &&
-               op->kind != OP_SLICE) {
+    } else if (result->type.rank && natural_of(s, result).attachment == FIXED && !is_lazy(op)) {
         in_layout(s, result, natural_of(s, result).layout);
         if (op->kind == OP_ATOMIC_ADD) op->kind = OP_LOAD; /* now dead, but conversions still go ahead of it */
     }

@@ -44,6 +44,7 @@ typedef struct Lowering {
     Table ranges;   /* the analyses' memory, cleared between passes */
     Map axis_facts; /* likewise */
     Map layouts;    /* one copy of each, so that equal layouts are equal pointers */
+    Map buffer_names; /* how many buffers have each */
     Op **loop_ops;  /* by Loop.index, while loops still run over whole tiles */
     VEC(Allocation) allocations;
     VEC(RingUse) rings;

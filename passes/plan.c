@@ -2,7 +2,9 @@
  * fit: those filled in loops first, since they hide the latency of memory. */
 #include "passes/lower.h"
 
-enum { BARRIER_BYTES = 8, RESERVED_PER_CTA = 1024, MAX_STAGES = 16, WIDEST_ALIGNMENT = 1024 };
+#include <stdlib.h>
+
+enum { BARRIER_BYTES = 8, RESERVED_PER_CTA = 1024, MAX_STAGES = 16, WIDEST_ALIGNMENT = 1024, FAR_TOO_MANY_BYTES = 1 << 20 };
 
 /* From the op that first touches a buffer to the end of the last op of that block that does. */
 typedef struct {
@@ -46,27 +48,42 @@ static const Op *role_of(const Op *op) {
     return op;
 }
 
+typedef struct {
+    Buffer *buffer;
+    int first, last, number;
+    const Op *role;
+} Tenant;
+
+static int by_arrival(const void *left, const void *right) {
+    const Tenant *a = left, *b = right;
+    return a->first != b->first ? a->first - b->first : a->number - b->number;
+}
+
 /* First fit, from offset 0. A buffer's writer synchronizes first, so the one before it in that place is finished. */
 static int64_t place_brief(Lowering *l, const Map *lives) {
-    int64_t end = 0;
+    VEC(Tenant) tenants = {0}, present = {0}; /* the latter by offset */
     EACH (entry, l->allocations) {
-        if (entry->lifetime != LIFE_BRIEF) continue;
         const Life *life = life_of(lives, entry->buffer);
-        int64_t offset = 0;
-        for (const Allocation *other = l->allocations.at; other < entry; other++) {
-            const Life *rival = life_of(lives, other->buffer);
-            int64_t rival_end = other->buffer->offset_bytes + buffer_bytes(other->buffer);
-            bool apart = team_count(l) == 1 && role_of(rival->first) == role_of(life->first) &&
-                         (rival->last < life->first->order || life->last < rival->first->order);
-            if (other->lifetime != LIFE_BRIEF || apart || rival_end <= offset ||
-                offset + buffer_bytes(entry->buffer) <= other->buffer->offset_bytes)
-                continue;
-            offset = round_up(rival_end, buffer_alignment(entry->buffer));
-            other = l->allocations.at - 1;
-        }
-        entry->buffer->offset_bytes = (int)MIN(offset, INT32_MAX / 2);
-        end = MAX(end, offset + buffer_bytes(entry->buffer));
-        if (end > INT32_MAX / 2) break;
+        if (entry->lifetime == LIFE_BRIEF)
+            PUSH(l->arena, tenants, {entry->buffer, life->first->order, life->last, tenants.count, role_of(life->first)});
+    }
+    if (tenants.count) qsort(tenants.at, tenants.count, sizeof(Tenant), by_arrival);
+    int64_t end = 0, role_start = 0;
+    EACH (tenant, tenants) {
+        if (tenant > tenants.at && tenant->role != tenant[-1].role) role_start = end, present.count = 0;
+        int kept = 0, at = 0;
+        EACH (other, present)
+            if (team_count(l) > 1 || other->last >= tenant->first) present.at[kept++] = *other;
+        present.count = kept;
+        int64_t offset = round_up(role_start, buffer_alignment(tenant->buffer)), bytes = buffer_bytes(tenant->buffer);
+        for (; at < kept && offset + bytes > present.at[at].buffer->offset_bytes; at++)
+            offset = round_up(present.at[at].buffer->offset_bytes + buffer_bytes(present.at[at].buffer),
+                              buffer_alignment(tenant->buffer));
+        if ((end = MAX(end, offset + bytes)) > FAR_TOO_MANY_BYTES) break;
+        tenant->buffer->offset_bytes = (int)offset;
+        PUSH(l->arena, present, *tenant);
+        memmove(present.at + at + 1, present.at + at, (kept - at) * sizeof(Tenant));
+        present.at[at] = *tenant;
     }
     return end;
 }

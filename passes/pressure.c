@@ -8,6 +8,7 @@
 #include "passes/lower.h"
 
 enum {
+    MAX_THREAD_OPERATIONS = 250000,
     WHOLE = 1 << 12, /* shares of a value are counted in these parts */
     /* Addresses, ring positions and temporaries, as fitted to `ptxas -v`. */
     WORKING_REGISTERS = 12,
@@ -219,6 +220,8 @@ static void count_block(Pressure *p, const Block *block) {
         if (op->kind == OP_FOR) count_loop(p, op);
         else if (op->kind == OP_IF) count_branches(p, op);
         else end_lives(p, op->results);
+        /* ptxas starts loads from global memory early, however short it is of registers. */
+        if (deferred && op->kind == OP_LOAD) note_peak(p, op, holding(p, op_result(op))->words / 2);
         if (deferred) continue;
         EACH (operand, op->operands) demand(p, *operand, WHOLE);
         /* A product in flight still reads its A. */
@@ -274,7 +277,24 @@ static void judge(Lowering *l, Need need, int limit) {
     l->spill = arena_printf(l->arena, "a thread needs about %d registers here and has %d", need.registers, limit);
 }
 
+/* Tiles are unrolled, so this is about how many instructions the kernel has. */
+static bool check_length(Lowering *l) {
+    int64_t length = 0;
+    WALK (op, l->kernel->body) {
+        const Layout *layout = op->results.count ? op_result(op)->type.layout : NULL;
+        EACH (operand, op->operands)
+            if (!layout || op_has(op, REDUCES)) layout = (*operand)->type.layout;
+        length += renames(op) || op->kind == OP_YIELD ? 0 : layout ? layout_count(layout, UNIT_REGISTER) : 1;
+        if (length <= MAX_THREAD_OPERATIONS) continue;
+        l->remedy = "use smaller tiles, or a loop in place of repeated code";
+        return refuse(l, op->span, "by here each thread's code has more than %d operations on elements, the limit",
+                      MAX_THREAD_OPERATIONS);
+    }
+    return true;
+}
+
 bool count_registers(Lowering *l) {
+    if (!check_length(l)) return false;
     Pressure p = {l, !target_has(l->target, CAP_TMA), find_users(l),
                   NEW_ARRAY(l->arena, Holding, l->module->value_count)};
     plan_holdings(&p);

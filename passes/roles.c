@@ -92,6 +92,7 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
     Block *block = add_role(s, parent, attrs, true);
     drop_writes(block);
     Filling filling = {0};
+    bool multiplies = count_tensor_products(s->program);
     bool *counted = NEW_ARRAY(l->arena, bool, s->sites.count); /* a rotated loop fills a ring in several places */
     WALK (op, block) {
         place_before(l, op);
@@ -113,7 +114,7 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
         site->ring->full_count += arrivals * (attrs.single ? 1 : attrs.warps * WARP_LANES);
         /* Peers and tensor cores still arrive on its barriers, and a thread's copies must land before it exits. */
         place_before(l, block->last);
-        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC] || count_tensor_products(s->program))
+        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC] || multiplies)
             ring_op(l, OP_DRAIN, site->ring, NULL);
     }
 }

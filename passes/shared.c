@@ -5,10 +5,9 @@ enum { SWIZZLE_ROWS = 8 };
 
 Buffer *buffer_add(Lowering *l, const char *name, Elem elem, int rank, const int *shape, Lifetime lifetime,
                    Ring *ring) {
-    int namesakes = 0;
-    size_t length = strlen(name);
-    EACH (other, l->kernel->buffers)
-        namesakes += !strncmp((*other)->name, name, length) && strchr(".", (*other)->name[length]);
+    int **count = (int **)map_slot(l->arena, &l->buffer_names, name, strlen(name));
+    if (!*count) *count = NEW(l->arena, int);
+    int namesakes = (**count)++;
     Buffer *buffer = NEW(l->arena, Buffer);
     *buffer = (Buffer){namesakes ? arena_printf(l->arena, "%s.%d", name, namesakes) : name, elem, .rank = MAX(rank, 1),
                        .shape = {1}, .stages = lifetime == LIFE_RING ? 1 : team_count(l)};
