@@ -193,7 +193,7 @@ static void forbid_optimizing(const Session *s, const char *symbol) {
  * cube of their number. Long code does without both, and leaves the copies to ptxas; but a product in flight allows
  * none. */
 static bool is_long(const Session *s, const Module *tir) {
-    enum { MAX_INSTRUCTIONS = 10000, BLOCK_WEIGHT = 25 };
+    enum { MAX_INSTRUCTIONS = 6000, BLOCK_WEIGHT = 25 };
     EACH (kernel, tir->kernels)
         WALK (op, (*kernel)->body)
             if (op->kind == OP_AWAIT) return false;

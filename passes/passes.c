@@ -1,7 +1,11 @@
 /* From HIR to TIR: gathers the pins, ranks schedules, and lowers under the first one that the passes accept. */
 #include "passes/selection.h"
 
-enum { PINNED_SLOWDOWN = 2, SURE_SPILL = 32 /* registers: past the error of their count */ };
+enum {
+    PINNED_SLOWDOWN = 2,
+    SURE_SPILL = 32,   /* registers: past the error of their count */
+    PATIENCE = 100000, /* values: once the attempts at a long kernel have made this many, only the most modest is left */
+};
 
 static Pins source_pins(const Profile *profile) {
     EACH (block, profile->hir->schedules)
@@ -56,13 +60,16 @@ bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *sch
  * word: to stay within the registers, nothing much slower than what they meant is taken. */
 static bool select_candidate(Compiler *c, Selection *s, Pins source, bool pinned) {
     Lowering l, refused = {0};
+    int64_t values_made = 0;
     s->chosen = -1;
     for (int i = 0; i < s->candidates.count && (s->chosen < 0 || s->lowering.spill); i++) {
         Candidate *candidate = &s->candidates.at[i];
         if (pinned && s->chosen >= 0 &&
             candidate->estimate.microseconds > PINNED_SLOWDOWN * s->candidates.at[s->chosen].estimate.microseconds)
             continue;
+        if (values_made > PATIENCE && i + 1 < s->candidates.count) continue;
         bool accepted = passes_try(&l, c->arena, &s->profile, &candidate->schedule);
+        values_made += l.module ? l.module->value_count : 0;
         candidate->objection = accepted ? l.spill : l.refusal;
         if (accepted && (s->chosen < 0 || l.missing_registers < s->lowering.missing_registers))
             s->lowering = l, s->chosen = i;
@@ -72,7 +79,7 @@ static bool select_candidate(Compiler *c, Selection *s, Pins source, bool pinned
     if (s->chosen < 0) return report_refusal(c, &refused, source), false;
     warn_of_slow_products(c, &s->lowering);
     if (s->lowering.missing_registers > SURE_SPILL)
-        diag_warning(c, s->lowering.spill_span, "%s, so the rest spill to slow memory; smaller tiles would not",
+        diag_warning(c, s->lowering.spill_span, "%s, so the rest spill to slow memory; use smaller tiles, or loop over `tiles` of a long axis",
                      s->lowering.spill);
     return true;
 }

@@ -12,10 +12,11 @@ def repeated(line):
     return lambda count: tiled(line.format(i=i + 1) for i in range(count))
 
 
-def nested(opening, count, depth=50):
-    """As many nests of the frontend's greatest depth as make up `count`."""
+def nested(opening, count):
+    """As many nests as make up `count`, each nearly as deep as the frontend allows."""
+    depth = min(count, 50)
     nest = "\n".join(opening.format(i=i) for i in range(depth)) + "\nv = v * 0.5 + x[m, n]\n" + "}\n" * depth
-    return tiled([nest] * max(1, count // depth))
+    return tiled([nest] * (count // depth))
 
 
 def parameters(count):

@@ -103,11 +103,11 @@ def test_main_products_on_hopper(worker, name):
     worker.call("execute", name, "sim", "sm_90a")
 
 
-def assemble(worker, ptxas, name, target):
-    ptx = worker.call("emit", name, "ptx", target)
+def assemble(worker, ptxas, name, target, large=True):
+    ptx = worker.call("emit", name, "ptx", target, large)
     used = ptxas(ptx)
     threads = max(map(int, re.findall(r"\.(?:req|max)ntid (\d+)", ptx)))
-    dynamic = re.findall(r"\bshared_bytes=(\d+)", worker.call("emit", name, "tir", target))
+    dynamic = re.findall(r"\bshared_bytes=(\d+)", worker.call("emit", name, "tir", target, large))
     assert used["registers"] <= min(255, 65536 // threads)
     assert used["shared_bytes"] + max(map(int, dynamic), default=0) <= SHARED_BYTES[target]
     return ptx
@@ -115,6 +115,15 @@ def assemble(worker, ptxas, name, target):
 
 def test_code_fits_its_target(worker, ptxas, name, target):
     assemble(worker, ptxas, name, target)
+
+
+def test_code_for_small_sizes_fits_its_target(worker, ptxas, name, target):
+    assemble(worker, ptxas, name, target, large=False)
+
+
+@pytest.mark.parametrize("name", LIBRARY_CASES)
+def test_code_fits_hopper(worker, ptxas, name):
+    assemble(worker, ptxas, name, "sm_90a")
 
 
 @pytest.mark.parametrize(("name", "target", "patterns"), MEANT, ids=[f"{name}-{target}" for name, target, _ in MEANT])
