@@ -34,3 +34,4 @@ bool frontend_pins(Compiler *c, const char *text, Pins *out);
 /* Whether c->source is printed HIR or TIR, and the module that it holds. */
 bool frontend_is_ir(const Compiler *c);
 Module *frontend_read_ir(Compiler *c);
+Module *frontend_read_unfinished_ir(Compiler *c); /* as printed between passes, which cannot be run */

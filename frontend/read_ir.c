@@ -278,16 +278,20 @@ static bool read_module(Reader *r, Module *m) {
     return false;
 }
 
-Module *frontend_read_ir(Compiler *c) {
+static Module *read_ir(Compiler *c, bool finished) {
     Module *module = NEW(c->arena, Module);
     Reader r = reader_start(c);
     r.builder = (Builder){c->arena, module};
     if (!read_module(&r, module)) return NULL;
     const Op *op;
-    const char *rule = verify_rules(c->arena, module, true, &op);
+    const char *rule = verify_rules(c->arena, module, finished, &op);
     if (!rule) return module;
     if (op)
         diag_error(c, *(Span *)map_get(&r.places, &op, sizeof op), "in this `%s`: %s", op_info[op->kind].name, rule);
     else diag_error(c, (Span){0}, "%s", rule);
     return NULL;
 }
+
+Module *frontend_read_ir(Compiler *c) { return read_ir(c, true); }
+
+Module *frontend_read_unfinished_ir(Compiler *c) { return read_ir(c, false); }

@@ -74,7 +74,7 @@ static Natural natural_of_op(Inference *s, const Op *op) {
     case OP_ATOMIC_ADD:
         return fixed(layout_blocked(s, &value->type, (Blocking){value->type.rank - 1, 1, .no_replicas = true}));
     case OP_SHARED_LOAD: return (Natural){window_layout(s, in[0]), LOOSE};
-    case OP_SLICE: 
+    case OP_SLICE:
         natural = fixed(slice_layout(s, op));
         natural.depth = natural_of(s, in[0]).depth;
         return natural;
@@ -103,8 +103,7 @@ static void find_natural(Inference *s, Value *value) {
     s->l->b = outer;
     natural.depth = natural.attachment == FIXED && !is_lazy(value->op) ? 0 : natural.depth + 1;
     set_natural(s, value, natural);
-    if (natural.depth > MAX_REMADE_DEPTH && !is_lazy(value->op))
-        set_natural(s, value, fixed(home_layout(s, value)));
+    if (natural.depth > MAX_REMADE_DEPTH && !is_lazy(value->op)) set_natural(s, value, fixed(home_layout(s, value)));
 }
 
 Natural natural_of(Inference *s, Value *value) {

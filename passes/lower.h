@@ -40,12 +40,12 @@ typedef struct Lowering {
     const Target *target;
     const Request *request;
     Schedule *schedule;
-    Table forward;  /* values that have been replaced */
-    Table ranges;   /* the analyses' memory, cleared between passes */
-    Map axis_facts; /* likewise */
-    Map layouts;    /* one copy of each, so that equal layouts are equal pointers */
+    Table forward;    /* values that have been replaced */
+    Table ranges;     /* the analyses' memory, cleared between passes */
+    Map axis_facts;   /* likewise */
+    Map layouts;      /* one copy of each, so that equal layouts are equal pointers */
     Map buffer_names; /* how many buffers have each */
-    Op **loop_ops;  /* by Loop.index, while loops still run over whole tiles */
+    Op **loop_ops;    /* by Loop.index, while loops still run over whole tiles */
     VEC(Allocation) allocations;
     VEC(RingUse) rings;
     VEC(Decision) decisions;

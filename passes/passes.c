@@ -3,8 +3,9 @@
 
 enum {
     PINNED_SLOWDOWN = 2,
-    SURE_SPILL = 32,   /* registers: past the error of their count */
-    PATIENCE = 100000, /* values: once the attempts at a long kernel have made this many, only the most modest is left */
+    SURE_SPILL = 32, /* registers: past the error of their count */
+    PATIENCE =
+        100000, /* values: once the attempts at a long kernel have made this many, only the most modest is left */
 };
 
 static Pins source_pins(const Profile *profile) {
@@ -79,7 +80,8 @@ static bool select_candidate(Compiler *c, Selection *s, Pins source, bool pinned
     if (s->chosen < 0) return report_refusal(c, &refused, source), false;
     warn_of_slow_products(c, &s->lowering);
     if (s->lowering.missing_registers > SURE_SPILL)
-        diag_warning(c, s->lowering.spill_span, "%s, so the rest spill to slow memory; use smaller tiles, or loop over `tiles` of a long axis",
+        diag_warning(c, s->lowering.spill_span,
+                     "%s, so the rest spill to slow memory; use smaller tiles, or loop over `tiles` of a long axis",
                      s->lowering.spill);
     return true;
 }

@@ -4,7 +4,13 @@
 
 #include <stdlib.h>
 
-enum { BARRIER_BYTES = 8, RESERVED_PER_CTA = 1024, MAX_STAGES = 16, WIDEST_ALIGNMENT = 1024, FAR_TOO_MANY_BYTES = 1 << 20 };
+enum {
+    BARRIER_BYTES = 8,
+    RESERVED_PER_CTA = 1024,
+    MAX_STAGES = 16,
+    WIDEST_ALIGNMENT = 1024,
+    FAR_TOO_MANY_BYTES = 1 << 20
+};
 
 /* From the op that first touches a buffer to the end of the last op of that block that does. */
 typedef struct {
@@ -65,7 +71,8 @@ static int64_t place_brief(Lowering *l, const Map *lives) {
     EACH (entry, l->allocations) {
         const Life *life = life_of(lives, entry->buffer);
         if (entry->lifetime == LIFE_BRIEF)
-            PUSH(l->arena, tenants, {entry->buffer, life->first->order, life->last, tenants.count, role_of(life->first)});
+            PUSH(l->arena, tenants,
+                 {entry->buffer, life->first->order, life->last, tenants.count, role_of(life->first)});
     }
     if (tenants.count) qsort(tenants.at, tenants.count, sizeof(Tenant), by_arrival);
     int64_t end = 0, role_start = 0;

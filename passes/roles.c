@@ -114,8 +114,7 @@ static void add_producer(Slicing *s, Block *parent, Attrs attrs) {
         site->ring->full_count += arrivals * (attrs.single ? 1 : attrs.warps * WARP_LANES);
         /* Peers and tensor cores still arrive on its barriers, and a thread's copies must land before it exits. */
         place_before(l, block->last);
-        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC] || multiplies)
-            ring_op(l, OP_DRAIN, site->ring, NULL);
+        if (site->ring->peers > 1 || filling.bytes[COPY_ASYNC] || multiplies) ring_op(l, OP_DRAIN, site->ring, NULL);
     }
 }
 

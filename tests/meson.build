@@ -3,6 +3,7 @@ cmocka = dependency('cmocka', required: false, disabler: true)
 foreach name : ['frontend', 'ir_text', 'layout', 'number']
   test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [cmocka, frontend_dep]))
 endforeach
+test('passes', executable('test_passes', 'unit/passes.c', dependencies: [cmocka, frontend_dep, passes_dep]))
 
 # Fuzzers, which need Clang.
 if cc.get_id() == 'clang'

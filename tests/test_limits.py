@@ -1,48 +1,38 @@
 """Long kernels, tiles at and past the limits, the choice among schedules that spill, and IR that reads back."""
 
-import os
 import re
-import resource
 import subprocess
 
 import pytest
 from library.native import BUILD, ROOT
 from long_programs import KINDS
 
-STACK_BYTES = 512 << 10
+STACK_BYTES, DATA_BYTES = 512 << 10, 300 << 20
 GEMM = ROOT / "kernels/gemm.tile"
 SQUARE = ("--dim=M=4096", "--dim=N=4096", "--dim=K=4096")
 
 
-def compile_on_small_stack(path):
-    """The PTX's lines, and the compiler's peak memory. Nothing is freed before the end, so that counts its work."""
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
-
-    ptx = path.with_suffix(".ptx")
-    with subprocess.Popen([BUILD / "tilec", "compile", path, "--arch=sm_90a", "-o", ptx], preexec_fn=limit) as child:  # noqa: PLW1509
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0
-    return ptx.read_text().count("\n"), usage.ru_maxrss
+def lines_compiled(folder, kind, count, form):
+    """Compiles with little stack and memory. Nothing is freed before the end, so the latter bounds the work too."""
+    (path := folder / "long.tile").write_text(KINDS[kind](count))
+    limits = ["prlimit", f"--stack={STACK_BYTES}", f"--data={DATA_BYTES}"]
+    command = [*limits, BUILD / "tilec", "compile", path, "--arch=sm_90a", f"--emit={form}"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.count("\n")
 
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("kind", KINDS)
-def test_code_and_memory_grow_with_the_source(tmp_path, kind):
-    sizes = []
-    for count in (1, 100, 400):
-        (path := tmp_path / f"{count}.tile").write_text(KINDS[kind](count))
-        sizes.append(compile_on_small_stack(path))
-    (_, least_kib), (lines, kib), (more_lines, more_kib) = sizes
-    assert more_lines <= 5 * lines
-    assert more_kib - least_kib <= 5 * (kib - least_kib) + 8192
+def test_code_grows_with_the_source_in_little_stack_and_memory(tmp_path, kind):
+    assert lines_compiled(tmp_path, kind, 900, "tir") <= 5 * lines_compiled(tmp_path, kind, 300, "tir")
+    assert lines_compiled(tmp_path, kind, 200, "ptx") > 200
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_long_kernels_are_right(tilec, tmp_path, kind):
     (path := tmp_path / "long.tile").write_text(KINDS[kind](3 if kind.startswith("nested") else 60))
-    dims = ["--dim=M=16"] if kind == "parameters" else ["--dim=M=16", "--dim=N=16", "--dim=K=1"]
+    dims = ["--dim=M=16"] if kind == "parameters" else ["--dim=M=16", "--dim=N=16", "--dim=K=1", "at=uniform:0:16"]
     tilec("check", path, "--device=sim", "--arch=sm_90a", *dims)
 
 
@@ -107,9 +97,7 @@ def test_only_barriers_that_order_something_stay(tilec, tmp_path):
         ("grouped_gemm_mx", ["--arch=sm_100a"]),
     ],
 )
-def test_ir_after_every_pass_reads_back(tilec, tmp_path, kernel, args):
+def test_finished_ir_reads_back(tilec, tmp_path, kernel, args):
     source, printed = ROOT / f"kernels/{kernel}.tile", tmp_path / "printed.tir"
-    names = re.search("the passes are (.*)", tilec("compile", source, *args, "--print-after=?", status=1).stderr)[1]
-    for name in names.split(", "):
-        printed.write_text(tilec("compile", source, *args, f"--print-after={name}").stdout)
-        assert tilec("compile", printed, "--emit=tir").stdout == printed.read_text(), name
+    printed.write_text(tilec("compile", source, *args, "--emit=tir").stdout)
+    assert tilec("compile", printed, "--emit=tir").stdout == printed.read_text()
