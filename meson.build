@@ -21,4 +21,6 @@ tilec = executable('tilec', cli_sources, dependencies: cli_deps,
   install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
 subdir('python')
 install_man('docs/tilec.1')
+# For bench/calibrate.py.
+shared_module('model', 'bench/model.c', dependencies: [frontend_dep, passes_dep], build_by_default: false)
 subdir('tests')

@@ -9,5 +9,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "kernels"
+BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 
-sys.path.insert(0, str(Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve() / "python"))
+sys.path.insert(0, str(BUILD / "python"))

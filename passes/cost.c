@@ -1,221 +1,210 @@
-/* Predicts a schedule's time. An SM takes as long over a work item as the busiest of its tensor cores, its ALUs and its
- * path from L2, plus what cannot overlap; the grid takes a whole number of such rounds, or as long as device memory
- * needs. */
-#include "passes/profile.h"
+/* Predicts a schedule's time from what a work item demands.
+ *
+ * The grid runs in rounds. A round lasts as long as the slowest of an SM's units, one warp's chain of dependent steps,
+ * the rings that feed them, L2 and device memory. Starting and the last epilogue overlap with nothing. If all that
+ * would draw more power than the card has, the clock falls until it does not. */
+#include "passes/demand.h"
 
 #include <math.h>
 
-/* Cycles and bytes, as measured on an H100. */
-static const struct {
-    double launch, first_load, stage_turn, promotion, split_exchange;
-    double l2_bytes_per_sm, l2_bytes_per_sm_shared, store_bytes_per_sm, shared_bytes, in_flight_bytes;
-} costs = {1500, 1400, 90, 130, 900, 64, 40, 28, 128, 48 << 10};
+const Costs fitted_costs = {
+#define COST(name, value, guess) value,
+#include "passes/costs.def"
+#undef COST
+};
 
-enum { WORKING_REGISTERS = 36, ALU_LANES = 128, SPECIAL_LANES = 16 };
+enum {
+    WORKING_REGISTERS = 32,
+    RESERVED_BYTES = 1024, /* of shared memory, for each CTA */
+    BARRIER_BYTES = 256,
+    CALIBRATED_FLOPS = 4096, /* in a cycle of one SM */
+    GPC_SMS = 16,            /* a cluster lies within one group of SMs, and some groups are short */
+};
+static const double sms_in_whole_gpcs = 0.91, unfit = 100;
 
 typedef struct {
     const Profile *profile;
-    const Schedule *schedule;
-    double items, cluster;
-    double tensor, alu_inside, alu_after; /* cycles per item */
-    double loaded, stored;                /* bytes per item, between L2 and the SM */
-    double steps;                         /* of the innermost loop with a product */
-    double registers, stage_bytes, other_bytes;
-    double sum_columns, scale_columns; /* of tensor memory */
-} Tally;
+    const Schedule *s;
+    const Costs *k;
+    Demand d;
+    int stages;
+    double width;  /* of the paths for data, which are taken to grow with the tensor cores past the calibrated ones */
+    double groups; /* of four warps, in a team */
+    double sms, slots;    /* that the grid can use, and CTAs that run at once */
+    double memory, after; /* cycles: of the whole grid's traffic with device memory, and of one epilogue */
+} Model;
 
-static double loop_trips(const Tally *t, int index) {
-    const LoopProfile *loop = &t->profile->loops[index];
-    const LoopPlan *plan = &t->schedule->loops[index];
-    double trips = ceil(loop->extent / plan->size);
-    if (loop->parallel) return ceil(trips / plan->cluster) * plan->cluster;
-    return loop->only_sums ? ceil(trips / t->schedule->split) : trips;
+/* The time of two demands that overlap. They get in each other's way most when they are equal. */
+static double overlapped(double a, double b, double clash) {
+    double most = MAX(a, b), least = MIN(a, b), ratio = most > 0 ? least / most : 0;
+    return most + clash * least * ratio * ratio;
 }
 
-/* How often one work item runs the body of a loop. */
-static double times_per_item(const Tally *t, int index) {
-    double times = 1;
-    for (; index >= 0 && !t->profile->loops[index].parallel; index = t->profile->loops[index].parent)
-        times *= loop_trips(t, index);
-    return times;
+static int team_count(const Schedule *s) { return s->mainloop == MAINLOOP_PINGPONG ? 2 : 1; }
+
+/* Producers hand registers over to the consumers, but no one instruction may need more than a thread started with. */
+static int register_limit(const Target *target, const Schedule *s, int widest_sum) {
+    int consumers = s->warps * team_count(s), pool = SM_REGISTERS / WARP_LANES;
+    int warps = consumers + (s->mainloop == MAINLOOP_PLAIN ? 0 : target_has(target, CAP_TMA) && consumers <= 4 ? 1 : 4);
+    int each = pool / ((warps * s->occupancy + 3) / 4 * 4) / 8 * 8;
+    if (warps == consumers + 4 && target_has(target, CAP_TMA) && widest_sum + WORKING_REGISTERS <= each)
+        each = (each * warps - 4 * (consumers > 8 ? 32 : 40)) / consumers / 8 * 8;
+    return MIN(THREAD_REGISTERS, each);
 }
 
-static bool in_sequential_loop(const Tally *t, int index) { return index >= 0 && !t->profile->loops[index].parallel; }
-
-static double carried_words(const Tally *t, int index) {
-    double words = 0;
-    for (; in_sequential_loop(t, index); index = t->profile->loops[index].parent)
-        for (int i = 0; i < COUNT(t->profile->loops[index].carried); i++)
-            words += volume_at(&t->profile->loops[index].carried[i], t->schedule);
-    return words;
+static int stages_that_fit(const Model *m) {
+    const Target *target = m->profile->request->target;
+    const Schedule *s = m->s;
+    double room =
+        MIN(target->shared_bytes, target->shared_bytes_per_sm / s->occupancy - RESERVED_BYTES) - m->d.other_bytes;
+    if (m->d.peers > 1)
+        room -= m->d.sum_bytes *
+                (m->profile->reduces_rows ? s->split : ceil((double)s->warps / s->split) * s->split / s->warps);
+    if (s->mainloop == MAINLOOP_PLAIN || !m->d.stage_bytes) return room >= 0;
+    int fit = (int)MIN(MAX(room - BARRIER_BYTES, 0) / m->d.stage_bytes, 64);
+    int pinned = m->profile->products.count && m->profile->products.at[0].loop >= 0
+                     ? s->loops[m->profile->products.at[0].loop].stages
+                     : 0;
+    return !pinned ? MIN(fit, s->depth) : pinned <= fit + 1 ? pinned : 0; /* the passes count exactly */
 }
 
-/* No card has measured this one: it counts instructions at their nominal rate, and bytes. False if the tile would not
- * get the atom. */
-static bool tally_tensor_product(Tally *t, const ProductProfile *product) {
-    const Schedule *s = t->schedule;
-    const Atom *atom = product->atom;
-    double m = len_at(s->swap ? product->n : product->m, s), k = len_at(product->k, s);
-    double columns = len_at(s->swap ? product->m : product->n, s), n = ceil(columns / atom->n_step) * atom->n_step,
-           blocks = ceil(m / TENSOR_LANES);
-    if (atom->family != FAMILY_UMMA || s->mma != MMA_WGMMA || s->warps % 4 || m <= atom->m / 2.0) return false;
-    double times = times_per_item(t, product->loop), bytes = k * product->bits / 8;
-    double rows = m <= atom->m && !s->pair ? atom->m : blocks * TENSOR_LANES, sum = rows * n;
-    double flops = t->profile->request->target->f16_flops_per_clock * product->rate;
-    double cycles = MAX(2 * blocks * TENSOR_LANES * n * k / flops,
-                        (rows + blocks * n / (s->pair + 1)) * bytes / costs.shared_bytes);
-    for (int side = 0; side < 2; side++) {
-        if (!product->computed[side ^ s->swap] && (side ? n == columns : rows == m)) continue;
-        cycles +=
-            (side ? n : rows) * k / 32 + 2 * costs.stage_turn; /* the consumers write it, and wait for the product */
-        t->other_bytes += (side ? n : rows) * bytes;
+static double exposed_mix(const Model *m) {
+    const Costs *k = m->k;
+    if (m->d.promotes) return k->mix_promoted;
+    return (m->d.nested     ? k->mix_nested
+            : m->s->overlap ? k->mix_overlapped
+                            : k->mix_free) *
+           (m->s->turns ? k->mix_turns : 1);
+}
+
+/* One item's loops, if its data is always there and `together` CTAs share the SM. */
+static double compute_cycles(const Model *m, double together) {
+    const Costs *k = m->k;
+    const Demand *d = &m->d;
+    double tensor =
+        overlapped(d->tensor, d->operand_bytes * k->shared_per_byte + d->received * k->fill_per_byte, k->shared_clash);
+    double units = together * (MAX(tensor, d->alu) + exposed_mix(m) * MIN(tensor, d->alu));
+    double own_alu = d->alu * k->alone / m->groups + d->reductions * k->reduction;
+    double hidden = m->s->overlap * k->overlap_gain * MIN(own_alu, d->chained_tensor / m->groups);
+    double products = MAX(tensor / m->groups, d->instructions * k->instruction),
+           waits = d->steps * (k->step + (d->cluster > d->peers) * k->multicast_step);
+    double chain = d->stalls ? products + waits + own_alu - hidden + d->stalls
+                             : overlapped(products + own_alu, waits + d->instructions * k->instruction, k->chain_clash);
+    return overlapped(units, chain, k->chain_clash) *
+           (1 + (d->cluster > d->peers) * (d->stalls ? k->lockstep_stalling : k->lockstep));
+}
+
+/* The same loops, if only their loads took time. */
+static double feed_cycles(const Model *m, double together, double compute) {
+    const Costs *k = m->k;
+    const Demand *d = &m->d;
+    double path = together * MAX(d->received * k->inflow_per_byte, d->lines * k->line) / m->width *
+                  (d->cluster > 1 ? k->cluster_inflow : 1);
+    double misses = MIN(1, d->memory_bytes / MAX(1, d->requested * d->items));
+    double latency = k->latency + k->miss_latency * sqrt(misses) + (d->cluster > d->peers) * k->multicast_latency;
+    if (m->s->mainloop == MAINLOOP_PLAIN) return compute + path + d->steps * latency / 2;
+    double ring = (MAX(d->steps - m->stages, 0) * latency + path / together + k->stages_held * compute / d->rings) /
+                  MAX(m->stages, 1);
+    return overlapped(overlapped(path, d->boxes * k->box, k->feed_clash), ring, k->feed_clash);
+}
+
+static double round_cycles(const Model *m, double ctas, bool last) {
+    const Costs *k = m->k;
+    const Schedule *s = m->s;
+    double together = ceil(ctas / m->sms);
+    if (together < s->occupancy)
+        together += k->crowding * MIN(1, ctas / m->sms) * (s->occupancy > together + 1 ? k->more_crowding : 1);
+    double compute = compute_cycles(m, together), busy = compute;
+    bool two_sums =
+        m->d.sum_columns && s->accumulators != 1 && 2 * m->d.sum_columns + m->d.scale_columns <= TENSOR_COLUMNS;
+    if (!last && (team_count(s) > 1 || two_sums))
+        busy = MAX(compute + k->pingpong_exposed * m->after, (compute + m->after) / 2);
+    else if (!last && together > 1)
+        busy = MAX(compute + k->neighbour_exposed * m->after * together, compute / together + m->after);
+    else if (!last) busy += m->after;
+    double sm = overlapped(busy, feed_cycles(m, together, compute), k->feed_clash);
+    double l2 = ctas * (m->d.requested + m->d.stored) * k->l2_per_byte / m->profile->sm_count / m->width;
+    return overlapped(sm, overlapped(l2, m->memory * ctas / m->d.items, k->l2_clash), k->chip_clash);
+}
+
+static double grid_cycles(const Model *m) {
+    double items = m->d.items, full = ceil(items / m->slots) - 1;
+    double restart = m->s->persistent ? 0 : m->k->restart / m->s->occupancy;
+    if (m->d.longest > 1) {
+        double rounds =
+            m->s->order == ORDER_PAIRED ? 2 * ceil(items / 2 / m->slots) : items / m->slots + m->k->imbalance;
+        return (round_cycles(m, MIN(items, m->slots), !full) + restart) * MAX(rounds, m->d.longest);
     }
-    bool read_back = product->promoted || product->read_back || product->chained;
-    if (read_back) t->alu_inside += times * (sum / ALU_LANES + costs.promotion);
-    if (t->profile->reduces_rows && rows < 16 * s->warps) cycles *= 2; /* warps share rows */
-    t->tensor += times * cycles;
-    t->steps = MAX(t->steps, times);
-    t->sum_columns += blocks * n;
-    if (atom->scale_run) t->scale_columns = (blocks + ceil(n / TENSOR_LANES)) * k / atom->scale_run;
-    double words = carried_words(t, product->loop);
-    t->registers =
-        MAX(t->registers, (read_back ? words + (t->profile->reduces_rows ? 1.5 : 1.25) * sum : 1.25 * MAX(words, sum)) /
-                              (s->warps * WARP_LANES));
-    return true;
+    return (full ? full * (round_cycles(m, m->slots, false) + restart) : 0) +
+           round_cycles(m, items - full * m->slots, true);
 }
 
-static void tally_product(Tally *t, const ProductProfile *product) {
-    const Schedule *s = t->schedule;
-    if (tally_tensor_product(t, product)) return;
-    double m = len_at(s->swap ? product->n : product->m, s), n = len_at(s->swap ? product->m : product->n, s),
-           k = len_at(product->k, s);
-    double threads = s->warps * WARP_LANES, times = times_per_item(t, product->loop), reads;
-    double flops = t->profile->request->target->f16_flops_per_clock * product->rate, fragments = 0;
-    if (product->family == FAMILY_WGMMA && s->mma == MMA_WGMMA && s->warps % 4 == 0 && m > 32) {
-        int groups = s->warps / 4, along_m = (int)gcd(groups, (int64_t)ceil(m / 64));
-        m = ceil(m / 64) * 64;
-        n = ceil(n * along_m / groups / 8) * 8 * groups / along_m;
-        if (along_m < groups && t->profile->reduces_rows) flops /= 2;
-        reads = m / 64 * n + (product->chained || product->computed[s->swap] ? 0 : m * groups / along_m);
-        if (product->computed[!s->swap])
-            t->alu_inside += times * (n * k / 32 + 200), t->other_bytes += n * k * product->bits / 8;
-        if (product->computed[s->swap] && !product->chained) t->alu_inside += times * m * k * 2 / ALU_LANES;
-        if (product->chained || product->computed[s->swap]) fragments = m * k * product->bits / 32 * groups / along_m;
-    } else {
-        double warp_rows = t->profile->reduces_rows ? MAX(16, m / s->warps) : MIN(m, sqrt(m * n / s->warps));
-        m = ceil(m / 16) * 16;
-        n = MAX(n, 8.0 * s->warps * 16 / m);
-        reads = s->warps * (warp_rows + m * n / s->warps / warp_rows) * (product->family == FAMILY_FMA ? 8 : 1);
-        if (product->family == FAMILY_WGMMA) flops *= 0.6;
-        if (product->family == FAMILY_UMMA) flops /= product->atom->scale_run ? 4 * product->rate : 4;
-        if (t->profile->reduces_rows && m < 16 * s->warps) flops /= 2;
-        fragments = reads * 12 + (product->chained ? m * k * product->bits / 32 : 0);
-        t->other_bytes += s->mainloop == MAINLOOP_PLAIN ? (m + n) * k * product->bits / 8 : 0;
-    }
-    double cycles = MAX(2 * m * n * k / flops, reads * k * product->bits / 8 / costs.shared_bytes),
-           sum = m * n * product->sum_bits / 32;
-    double scratch =
-        carried_words(t, product->loop) < sum || (t->profile->reduces_rows && !product->chained && product->n.loop &&
-                                                  product->loop == product->n.loop->index)
-            ? sum
-            : 0;
-    if (product->promoted) {
-        double promotion = ceil(k / 128) * (m * n / ALU_LANES + costs.promotion);
-        cycles = s->warps > 4 || s->occupancy > 1 ? MAX(cycles, (cycles + promotion) / 2) * (1 + 16 / MIN(m, n) * 0.5)
-                                                  : cycles + promotion;
-        scratch = sum / threads > 96 ? sum / 2 : sum;
-    }
-    t->tensor += times * cycles;
-    t->steps = MAX(t->steps, times);
-    t->registers = MAX(t->registers, (carried_words(t, product->loop) + scratch + fragments) / threads);
+static double memory_cycles(const Model *m) {
+    const Target *target = m->profile->request->target;
+    double in_flight = m->stages * m->d.stage_bytes * MIN(m->d.items, m->slots) / m->profile->sm_count / (128 << 10);
+    double slowdown = m->k->memory_slowdown + m->d.pollutes * m->k->eviction + in_flight * m->k->queueing;
+    return m->d.memory_bytes / target->memory_gb_per_s * target->clock_ghz * m->k->boost * slowdown;
 }
 
-static void tally_access(Tally *t, const AccessProfile *access) {
-    const Profile *profile = t->profile;
-    double bytes = volume_at(&access->elements, t->schedule) * elem_bits(access->param->elem) / 8,
-           times = times_per_item(t, access->loop);
-    if (access->writes) t->stored += bytes * times / t->schedule->split;
-    if (access->writes || (profile->products.count && !access->operand)) return;
-    int loop = access->loop;
-    while (in_sequential_loop(t, loop) && loop < 64 && !(access->varies >> loop & 1))
-        loop = profile->loops[loop].parent;
-    double sharers = 1;
-    for (int i = 0; i < MIN(profile->hir->loops.count, 64) && profile->loops[i].parallel; i++)
-        if (!(access->varies >> i & 1)) sharers = MAX(sharers, t->schedule->loops[i].cluster);
-    t->loaded += bytes * times_per_item(t, loop) / sharers;
-    if (t->schedule->pair && sharers > 1) bytes /= 2;
-    if (access->operand) *(in_sequential_loop(t, loop) ? &t->stage_bytes : &t->other_bytes) += bytes;
+static double epilogue_cycles(const Model *m) {
+    const Costs *k = m->k;
+    const Demand *d = &m->d;
+    double cycles = k->item + d->alu_after * k->after_alu * (m->groups > 1 ? 1 : k->alone) +
+                    (d->stored - d->staged) * k->direct_per_byte + d->unaligned * k->unaligned_per_byte +
+                    d->staged * (k->staged_per_byte + m->s->swap * k->turned_per_byte) +
+                    d->chunks * (k->chunk + (m->s->staging == 1) * k->chunk_wait);
+    if (d->peers > 1)
+        cycles += k->exchange + d->peers * k->exchange_per_peer +
+                  d->sum_bytes * k->exchange_per_byte * (d->peers - 1) / d->peers;
+    return cycles;
 }
 
-static Tally tally(const Profile *profile, const Schedule *schedule) {
-    Tally t = {profile, schedule, schedule->split, schedule->split};
-    for (int i = 0; i < profile->hir->loops.count && profile->loops[i].parallel; i++) {
-        t.items *= loop_trips(&t, i);
-        t.cluster *= schedule->loops[i].cluster;
-    }
-    EACH (product, profile->products) tally_product(&t, product);
-    EACH (access, profile->accesses) tally_access(&t, access);
-    EACH (work, profile->work) {
-        double elements = volume_at(&work->words, schedule);
-        double cycles =
-            times_per_item(&t, work->loop) * elements * MAX(work->alu / ALU_LANES, work->special / SPECIAL_LANES);
-        *(in_sequential_loop(&t, work->loop) ? &t.alu_inside : &t.alu_after) += cycles;
-        t.registers = MAX(t.registers, elements / (schedule->warps * WARP_LANES));
-    }
-    return t;
+/* A dependent launch sets up under the grid ahead, if that leaves it room. One like itself is assumed. */
+static double edge_cycles(const Model *m) {
+    const Costs *k = m->k;
+    const Demand *d = &m->d;
+    double early = m->s->dependent ? MIN(1, MAX(0, m->slots / d->items - 1)) : 0;
+    double start = k->launch + (1 - early) * (k->setup + (d->cluster > 1) * k->cluster_setup) +
+                   d->stage_bytes * k->inflow_per_byte;
+    double others = (d->launches - 1) * k->extra_launch + d->side_bytes * k->side_per_byte / m->profile->sm_count;
+    return others + start + m->after + d->stored * k->last_store_per_byte;
 }
 
-static int register_limit(const Target *target, const Schedule *s) {
-    int consumers = s->warps * (s->mainloop == MAINLOOP_PINGPONG ? 2 : 1),
-        pool = SM_REGISTERS / WARP_LANES / s->occupancy;
-    if (s->mainloop == MAINLOOP_PLAIN) return MIN(THREAD_REGISTERS, pool / consumers / 8 * 8);
-    if (!target_has(target, CAP_TMA) || consumers <= 4)
-        return MIN(THREAD_REGISTERS, pool / 8 / ((consumers + 7) / 4 * 4) * 8 *
-                                         (target_has(target, CAP_TMA) && s->occupancy > 1 ? 4 : 3) / 3);
-    return (pool / (consumers + 4) / 8 * 8 * (consumers + 4) - 4 * (consumers > 8 ? 32 : 40)) / consumers / 8 * 8;
+static double energy_cycles(const Model *m) {
+    const Costs *k = m->k;
+    const Demand *d = &m->d;
+    double item = d->tensor_energy + (d->operand_bytes + d->received) * k->shared_energy +
+                  (d->requested + d->stored) * k->l2_energy + (d->alu + d->alu_after) * k->alu_energy;
+    return item * d->items / m->profile->sm_count + m->memory * k->memory_energy;
 }
 
-static double memory_cycles(const Profile *profile) {
-    const Target *target = profile->request->target;
-    double bytes = 0;
-    EACH (param, profile->hir->params) bytes += (*param)->rank ? tensor_bytes(profile, *param) : 0;
-    return bytes / target->memory_gb_per_s * target->clock_ghz;
+static void place_grid(Model *m) {
+    int cluster = m->d.cluster, occupancy = m->s->occupancy, sms = m->profile->sm_count;
+    m->sms = cluster > 2 && sms > GPC_SMS ? sms * sms_in_whole_gpcs : sms;
+    double clusters = cluster > 2 && sms > GPC_SMS ? m->sms / GPC_SMS * floor((double)GPC_SMS * occupancy / cluster)
+                                                   : m->sms * occupancy / cluster;
+    m->slots = MAX(floor(clusters), 1) * cluster;
 }
 
 Estimate estimate(const Profile *profile, const Schedule *s) {
     const Target *target = profile->request->target;
-    Tally t = tally(profile, s);
-    Estimate e = {.items = t.items,
-                  .registers = (int)MIN(t.registers, 1 << 20) + WORKING_REGISTERS,
-                  .register_limit = register_limit(target, s)};
-    int teams = s->mainloop == MAINLOOP_PINGPONG ? 2 : 1, groups = MAX(1, s->warps * teams * s->occupancy / 4);
-    double room = MIN(target->shared_bytes, target->shared_bytes_per_sm / s->occupancy - 1024) - t.other_bytes;
-    if (s->staging && t.stored) room -= MIN(t.stored, 2048.0 * s->warps * s->staging) * teams;
-    e.stage_bytes = (int)MIN(t.stage_bytes, 1 << 30);
-    e.stages = s->mainloop == MAINLOOP_PLAIN || !t.stage_bytes ? room > 0
-                                                               : (int)MIN(s->depth, MAX(room - 512, 0) / t.stage_bytes);
-
-    /* Clusters past two strand some SMs. */
-    double sms = t.cluster > 2 ? floor(profile->sm_count * 0.91 / t.cluster) * t.cluster : profile->sm_count;
-    double rounds = ceil(t.items / MAX(sms, 1)), busy = MIN(1, t.items / MAX(rounds, 1) / profile->sm_count);
-    double in_flight =
-        t.stage_bytes ? MIN(1, (e.stages - 0.5) * t.stage_bytes * s->occupancy / (1.5 * costs.in_flight_bytes)) : 1;
-    double path = MIN(costs.l2_bytes_per_sm, costs.l2_bytes_per_sm_shared / MAX(busy, 0.01)) * MAX(in_flight, 0.05);
-    if (t.sum_columns) path *= 2; /* assumed to have grown with the tensor cores */
-    double compute = MAX(t.tensor, t.alu_inside) + MIN(t.tensor, t.alu_inside) / (s->overlap ? 2 * groups : groups) +
-                     t.steps * costs.stage_turn / groups / groups;
-    double main = s->mainloop == MAINLOOP_PLAIN
-                      ? compute + t.loaded / path + t.steps * costs.first_load / 2 / s->occupancy
-                      : pow(pow(compute, 6) + pow(t.loaded / path, 6), 1.0 / 6);
-    double after = t.alu_after + t.stored / costs.store_bytes_per_sm / (s->staging ? 2 : 1) +
-                   (s->split > 1 ? costs.split_exchange + t.registers * s->warps * 4 : 0);
-    bool two_sums = t.sum_columns && s->accumulators != 1 && 2 * t.sum_columns + t.scale_columns <= TENSOR_COLUMNS;
-    double item = teams * s->occupancy > 1 || two_sums ? MAX(main, after) + MIN(main, after) / 4 : main + after;
-    if (t.stage_bytes && e.stages < 3 && s->mainloop != MAINLOOP_PLAIN) item *= e.stages == 2 ? 1.15 : 2;
-    double working = rounds * item + (main + after - item), memory = memory_cycles(profile);
-    double cycles = costs.launch + costs.first_load + pow(pow(working, 6) + pow(memory, 6), 1.0 / 6);
-    if (e.registers > e.register_limit) cycles *= 4.0 * e.registers / e.register_limit;
-    if (e.stages < 1 || t.sum_columns + t.scale_columns > TENSOR_COLUMNS) cycles *= 100;
-    e.microseconds = cycles / target->clock_ghz / 1000;
+    Model m = {profile,
+               s,
+               profile->costs,
+               demand_of(profile, s),
+               .groups = MAX(1, s->warps / 4),
+               .width = MAX(1, target->f16_flops_per_clock / CALIBRATED_FLOPS)};
+    Estimate e = {.items = m.d.items,
+                  .registers = (int)MIN(m.d.registers, 1 << 20) + WORKING_REGISTERS,
+                  .register_limit = register_limit(target, s, m.d.widest_sum),
+                  .stage_bytes = (int)MIN(m.d.stage_bytes, 1 << 30),
+                  .stages = m.stages = stages_that_fit(&m)};
+    place_grid(&m);
+    m.memory = memory_cycles(&m);
+    m.after = epilogue_cycles(&m);
+    double cycles = overlapped((edge_cycles(&m) + grid_cycles(&m)) / m.k->boost, energy_cycles(&m), m.k->energy_clash);
+    if (e.registers > e.register_limit) cycles *= 1.2 + (e.registers - e.register_limit) * m.k->spill;
+    bool fits = e.stages && (m.d.sum_columns + m.d.scale_columns) * s->occupancy <= TENSOR_COLUMNS;
+    e.microseconds = cycles * (fits ? 1 : unfit) / target->clock_ghz / 1000;
     return e;
 }

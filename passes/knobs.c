@@ -51,6 +51,13 @@ Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule
     return copy;
 }
 
+void schedule_assign(const Module *hir, Schedule *to, const Schedule *from) {
+    Schedule copy = *from;
+    copy.loops = memcpy(to->loops, from->loops, hir->loops.count * sizeof(LoopPlan));
+    copy.params = memcpy(to->params, from->params, hir->params.count * sizeof(ParamPlan));
+    *to = copy;
+}
+
 int clause_count(const Module *hir) {
     int count = 0;
     for (const Op *op = hir->kernels.at[0]->body->first; op;
@@ -166,8 +173,9 @@ static bool already_listed(Pins pins, const Pin *pin) {
 
 Pins schedule_pins(Arena *arena, const Module *hir, const Schedule *schedule) {
     Pins pins = {0};
-    /* The chooser packs a tensor that has no pin, so the list starts with one for them all. */
+    /* The chooser may pack or evict a tensor that has no pin, so the list starts with pins for them all. */
     PUSH(arena, pins, {.knob = "pack", .word = "false"});
+    PUSH(arena, pins, {.knob = "cache", .word = "normal"});
     int clauses = clause_count(hir);
     for (const Knob *knob = knobs; knob < knobs + COUNT(knobs); knob++)
         for (int site = 0; site < site_count(hir, knob); site++) {

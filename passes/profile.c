@@ -3,13 +3,15 @@
 
 #include <math.h>
 
-enum { GUESSED_SIZE = 4096, GUESSED_COUNT = 8, TYPICAL_TILE = 128 };
+enum { GUESSED_SIZE = 4096, GUESSED_COUNT = 8, SAME_DEPTH = 6, PACKED_FROM = 512 };
+
+static const double assumed_unevenness = 0.3;
 
 typedef struct {
     double typical;  /* a scalar's usual value; NAN if it comes from memory */
     uint64_t varies; /* the loops that it depends on */
     int access;      /* 1 + the access whose values it holds, converted or scaled at most */
-    bool plain;      /* and not even that */
+    int run;         /* positions that share a value, if it is an index that was divided by a constant */
     bool from_product;
 } Fact;
 
@@ -17,9 +19,8 @@ typedef struct {
     Arena *arena;
     Profile *profile;
     Fact *facts;
+    VEC(const Op *) accesses; /* beside the profile's */
 } Profiler;
-
-static uint64_t loop_bit(int index) { return index < 64 ? UINT64_C(1) << index : 0; }
 
 static Volume volume_of(const Type *type, double scale) {
     Volume volume = {scale};
@@ -27,12 +28,6 @@ static Volume volume_of(const Type *type, double scale) {
         if (type->lens[axis].loop) volume.loops[volume.count++] = type->lens[axis].loop->index;
         else volume.constant *= type->lens[axis].size;
     return volume;
-}
-
-double volume_at(const Volume *volume, const Schedule *schedule) {
-    double elements = volume->constant;
-    for (int i = 0; i < volume->count; i++) elements *= schedule->loops[volume->loops[i]].size;
-    return elements;
 }
 
 double tensor_bytes(const Profile *profile, const Param *param) {
@@ -48,7 +43,7 @@ static double typical_value(const Profiler *p, const Op *op) {
     switch (op->kind) {
     case OP_CONST: return elem_is_float(op_result(op)->type.elem) ? op->attrs.number.f : (double)op->attrs.number.i;
     case OP_DIM: return (double)p->profile->dims[op->attrs.dim->index];
-    case OP_TILE_SIZE: return TYPICAL_TILE;
+    case OP_TILE_SIZE: return 1; /* the cost model adds the rest: see `follows` */
     case OP_ADD: return a + b;
     case OP_SUB: return a - b;
     case OP_MUL: return a * b;
@@ -79,13 +74,16 @@ static bool only_sums(const Op *loop) {
 static void profile_loop(Profiler *p, const Op *op, int parent) {
     LoopProfile *loops = p->profile->loops, *loop = &loops[op->attrs.loop->index];
     const Fact *lo = &p->facts[op->operands.at[0]->id], *hi = &p->facts[op->operands.at[1]->id];
-    *loop = (LoopProfile){parent, op->kind == OP_PARALLEL, .extent = hi->typical - lo->typical,
+    *loop = (LoopProfile){parent, op->kind == OP_PARALLEL, .extent = hi->typical - lo->typical, .follows = -1,
                           .only_sums = op->kind == OP_FOR && only_sums(op)};
     if ((loop->ragged = isnan(loop->extent))) loop->extent = 0; /* until an access shows what it runs over */
     loop->extent = MAX(loop->extent, 0);
-    for (int i = parent; i >= 0; i = loops[i].parent)
-        if ((lo->varies | hi->varies) & loop_bit(i))
-            *(loop->parallel ? &loops[i].shapes_later : &loops[i].steers) = true;
+    for (int i = parent; i >= 0; i = loops[i].parent) {
+        if (!((lo->varies | hi->varies) & loop_bit(i))) continue;
+        *(loop->parallel ? &loops[i].shapes_later : &loops[i].steers) = true;
+        if (!loop->parallel && loops[i].parallel && p->profile->hir->loops.at[i]->tiled) loop->follows = i;
+    }
+    p->profile->clause_count += loop->parallel;
     for (int i = 0, kept = 0; i < op->results.count && kept < COUNT(loop->carried); i++) {
         const Type *type = &op->results.at[i]->type;
         if (type->rank > 1) loop->carried[kept++] = volume_of(type, MAX(elem_bits(type->elem), 16) / 32.0);
@@ -103,23 +101,87 @@ static void guess_extent(Profiler *p, int index, double length) {
     loops[index].extent = MAX(loops[index].extent, length);
 }
 
+static bool same_value(const Value *a, const Value *b, int depth) {
+    if (a == b) return true;
+    if (a->block || b->block || !depth || !op_has(a->op, PURE)) return false;
+    const Op *x = a->op, *y = b->op;
+    if (x->kind != y->kind || x->operands.count != y->operands.count || x->attrs.number.i != y->attrs.number.i ||
+        x->attrs.dim != y->attrs.dim || (x->kind == OP_VIEW && x->attrs.axes.at[0] != y->attrs.axes.at[0]))
+        return false;
+    for (int i = 0; i < x->operands.count; i++)
+        if (!same_value(x->operands.at[i], y->operands.at[i], depth - 1)) return false;
+    return true;
+}
+
+/* 1 + a recent load of the same elements, which the passes will merge with this one; or 0. */
+static int earlier_load(const Profiler *p, const Op *op) {
+    for (int at = p->accesses.count; op->kind == OP_LOAD && at > MAX(0, p->accesses.count - 8); at--) {
+        const Op *other = p->accesses.at[at - 1];
+        bool same = other->kind == OP_LOAD && other->attrs.param == op->attrs.param && other->parent == op->parent;
+        for (int i = 0; same && i < op->operands.count; i++)
+            same = same_value(op->operands.at[i], other->operands.at[i], SAME_DEPTH);
+        if (same) return at;
+    }
+    return 0;
+}
+
+/* The axis of the tile that an index runs along. */
+static int index_axis(const Value *index) {
+    const Op *view = value_op(index, OP_VIEW);
+    for (int axis = 0; view && axis < index->type.rank; axis++)
+        if (view->attrs.axes.at[axis] != NO_AXIS) return axis;
+    return index->type.rank - 1;
+}
+
 static void profile_access(Profiler *p, const Op *op, int loop, Fact *fact) {
+    if ((fact->access = earlier_load(p, op))) return;
     Profile *profile = p->profile;
     const Param *param = op->attrs.param;
+    const Facts *facts = &profile->request->facts[param->index];
     const Type *type = op->kind == OP_LOAD ? &op_result(op)->type : &op->operands.at[param->rank]->type;
-    AccessProfile access = {loop, param, volume_of(type, 1), .writes = op->kind != OP_LOAD};
+    AccessProfile access = {loop,
+                            param,
+                            volume_of(type, 1),
+                            .writes = op->kind != OP_LOAD,
+                            .mappable = facts->mappable && op->kind != OP_ATOMIC_ADD,
+                            .bits = elem_bits(param->elem),
+                            .repeats = 1,
+                            .row = {1},
+                            .across = {1}};
+    int row_axis = type->rank - 1;
     for (int i = 0; i < param->rank; i++) {
-        uint64_t varies = p->facts[op->operands.at[i]->id].varies;
-        access.varies |= varies;
-        int last = varies ? 63 - __builtin_clzll(varies) : -1;
-        if (last < 0 || !op->operands.at[i]->type.rank) continue;
-        if (i == profile->request->facts[param->index].unit_axis && type->rank)
-            profile->loops[last].along_memory = true;
+        const Fact *index = &p->facts[op->operands.at[i]->id];
+        access.varies |= index->varies;
+        if (!op->operands.at[i]->type.rank) continue;
+        access.repeats *= MAX(1, index->run);
+        if (i == facts->unit_axis) row_axis = index_axis(op->operands.at[i]);
+        if (!index->varies) continue;
+        int last = 63 - __builtin_clzll(index->varies);
+        if (i == facts->unit_axis && type->rank) profile->loops[last].along_memory = true;
         if (profile->loops[last].ragged) guess_extent(p, last, (double)expr_eval(param->shape[i], profile->dims));
     }
+    if (type->rank) access.row = type->lens[MAX(row_axis, 0)];
+    if (type->rank > 1) access.across = type->lens[row_axis == 0];
     PUSH(p->arena, profile->accesses, access);
+    PUSH(p->arena, p->accesses, op);
     fact->access = profile->accesses.count;
-    fact->plain = true;
+}
+
+static const Value *unviewed(const Value *value) {
+    while (value_op(value, OP_VIEW)) value = value->op->operands.at[0];
+    return value;
+}
+
+/* Notes how often the loads beneath a product's factor change along the product's rows and columns. */
+static void note_scales(Profiler *p, const Value *factor, int depth) {
+    factor = unviewed(factor);
+    if (value_op(factor, OP_MUL) && depth)
+        EACH (operand, factor->op->operands) note_scales(p, *operand, depth - 1);
+    for (int i = 0; value_op(factor, OP_LOAD) && i < factor->op->operands.count; i++) {
+        const Fact *index = &p->facts[factor->op->operands.at[i]->id];
+        if (index->varies && factor->op->operands.at[i]->type.rank)
+            p->profile->loops[63 - __builtin_clzll(index->varies)].scale_run = MAX(1, index->run);
+    }
 }
 
 /* The atom that applies the scales of this operand itself, going by their type and by a divisor in their index. */
@@ -127,8 +189,7 @@ static const Atom *scaling_atom(const Target *target, const Value *operand, Elem
     if (value_op(operand, OP_VIEW)) operand = operand->op->operands.at[0];
     const Op *scaled = value_op(operand, OP_SCALED), *load = scaled ? value_op(scaled->operands.at[1], OP_LOAD) : NULL;
     for (int i = 0; load && i < load->operands.count; i++) {
-        const Value *index = load->operands.at[i];
-        while (value_op(index, OP_VIEW)) index = index->op->operands.at[0];
+        const Value *index = unviewed(load->operands.at[i]);
         const Value *divisor = value_op(index, OP_FLOORDIV) ? index->op->operands.at[1] : NULL;
         if (divisor && value_op(divisor, OP_VIEW)) divisor = divisor->op->operands.at[0];
         int64_t run;
@@ -162,7 +223,7 @@ static void profile_product(Profiler *p, const Op *op, int loop) {
         const Op *scaled = best ? NULL : value_op(value, OP_SCALED);
         product.varies[i] = fact->varies;
         if (scaled && elem_bits(scaled->operands.at[1]->type.elem) == 8) elems[i] = ELEM_BF16;
-        else product.promoted |= scaled != NULL;
+        else if (scaled) product.promoted = true, note_scales(p, scaled->operands.at[1], SAME_DEPTH);
         if (fact->access) p->profile->accesses.at[fact->access - 1].operand = true;
         product.computed[i] = !fact->access || p->profile->accesses.at[fact->access - 1].param->elem != elems[i];
     }
@@ -171,7 +232,15 @@ static void profile_product(Profiler *p, const Op *op, int loop) {
     for (int widened = 0; !best; wide = elem_bits(wide) == 8 && !widened++ ? ELEM_F16 : ELEM_F32)
         for (const Atom *atom = atoms; atom < atoms + atom_count && !best; atom++)
             if (target_has(target, atom->needs) && atom_takes(atom, wide) && !atom->scale_run) best = atom;
-    for (int i = 0; i < 2; i++) product.computed[i] |= !atom_takes(best, elems[i]);
+    for (int i = 0; i < 2; i++) {
+        int access = p->facts[op->operands.at[i]->id].access;
+        const Loop *along = access ? p->profile->accesses.at[access - 1].row.loop : NULL;
+        bool turned = along && along == (i ? product.n : product.m).loop && atom_operand_bits(best) != 16;
+        Len other = i ? product.m : product.n;
+        bool packed = other.loop && p->profile->loops[other.loop->index].extent >= PACKED_FROM;
+        if (turned && packed) p->profile->accesses.at[access - 1].packed = true;
+        product.computed[i] |= (turned && !packed && best->family != FAMILY_UMMA) || !atom_takes(best, elems[i]);
+    }
     product.bits = atom_operand_bits(best);
     product.rate = best->rate;
     product.atom = best;
@@ -181,17 +250,42 @@ static void profile_product(Profiler *p, const Op *op, int loop) {
     PUSH(p->arena, p->profile->products, product);
 }
 
+static bool is_product(const Value *value) { return value_op(value, OP_MATMUL); }
+
+/* Whether the op becomes part of the latest product: its sum, or a factor that is applied as the sum is read. */
+static bool joins_product(Profiler *p, const Op *op) {
+    if (op->kind != OP_ADD && op->kind != OP_MUL) return false;
+    Value *const *in = op->operands.at;
+    if (op->kind == OP_MUL)
+        return is_product(in[0]) || is_product(in[1]) || (value_op(in[0], OP_VIEW) && value_op(in[1], OP_VIEW));
+    for (int i = 0; i < 2 && p->profile->products.count; i++) {
+        ProductProfile *product = &p->profile->products.at[p->profile->products.count - 1];
+        const Op *scaling = value_op(in[i], OP_MUL);
+        int side = scaling && is_product(scaling->operands.at[1]);
+        bool scaled = scaling && is_product(scaling->operands.at[side]) && in[!i]->block;
+        if (scaled) product->promoted = true, note_scales(p, scaling->operands.at[!side], SAME_DEPTH);
+        if (scaled || is_product(in[i])) return product->accumulates = true;
+    }
+    return false;
+}
+
+static bool is_of_positions(const Value *mask) {
+    return !mask->block && mask->type.elem == ELEM_BOOL && mask->op->operands.count &&
+           mask->op->operands.at[0]->type.elem == ELEM_I64;
+}
+
 static void profile_work(Profiler *p, const Op *op, int loop, bool indexes) {
     const Type *type = op_has(op, REDUCES) ? &op->operands.at[0]->type : &op_result(op)->type;
-    if (!type->rank || indexes || op->kind == OP_SCALED) return;
+    if (!type->rank || indexes || op->kind == OP_SCALED || joins_product(p, op)) return;
+    /* A mask of positions is applied only to the tiles that it cuts. */
+    if (op->kind == OP_SELECT ? is_of_positions(op->operands.at[0]) : is_of_positions(op_result(op))) return;
     bool special = op_has(op, COSTLY), positions = op->kind == OP_ARGMAX || op->kind == OP_ARGMIN;
     WorkProfile work = {loop, volume_of(type, 1),
                         positions                ? 4
                         : op->kind == OP_SIGMOID ? 3
                                                  : 1,
                         op->kind == OP_SIGMOID ? 2 : special};
-    if (op->kind == OP_ADD && (value_op(op->operands.at[1], OP_MATMUL) || value_op(op->operands.at[0], OP_MATMUL)))
-        return;
+
     EACH (other, p->profile->work)
         if (other->loop == loop && other->words.constant == work.words.constant &&
             other->words.count == work.words.count &&
@@ -221,6 +315,9 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
                 p->profile->products.at[p->profile->products.count - 1].read_back = true;
         if (op->kind == OP_VIEW || op->kind == OP_CAST || op->kind == OP_SCALED)
             fact.access = p->facts[op->operands.at[0]->id].access;
+        if (op->kind == OP_VIEW) fact.run = p->facts[op->operands.at[0]->id].run;
+        double divisor = op->kind == OP_FLOORDIV ? p->facts[unviewed(op->operands.at[1])->id].typical : 0;
+        if (divisor >= 1 && divisor <= 1024) fact.run = (int)divisor;
         if (op_has(op, ELEMENTWISE | REDUCES) || op->kind == OP_CUMSUM)
             profile_work(p, op, loop, !op_has(op, REDUCES) && op_result(op)->type.elem == ELEM_I64);
         p->profile->reduces_rows |= op_has(op, REDUCES) && fact.from_product;
@@ -229,8 +326,13 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
 }
 
 Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) {
-    Profile profile = {hir, request, request->sm_count ? request->sm_count : request->target->sm_count,
-                       NEW_ARRAY(arena, int64_t, hir->dims.count), NEW_ARRAY(arena, LoopProfile, hir->loops.count)};
+    Profile profile = {hir,
+                       request,
+                       request->sm_count ? request->sm_count : request->target->sm_count,
+                       &fitted_costs,
+                       assumed_unevenness,
+                       .dims = NEW_ARRAY(arena, int64_t, hir->dims.count),
+                       NEW_ARRAY(arena, LoopProfile, hir->loops.count)};
     for (int i = 0; i < hir->dims.count; i++)
         profile.dims[i] = hir->dims.at[i]->fixed ? hir->dims.at[i]->value : request->dims[i].size;
     /* An unknown length is large if it is among a tensor's last two, and otherwise counts batches or groups. */
@@ -242,10 +344,15 @@ Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) 
         }
     for (int i = 0; i < hir->dims.count; i++)
         if (profile.dims[i] < 0) profile.dims[i] = GUESSED_SIZE;
-    for (int i = 0; i < hir->loops.count; i++) profile.loops[i] = (LoopProfile){.parent = -1, .extent = 1};
+    for (int i = 0; i < hir->loops.count; i++)
+        profile.loops[i] = (LoopProfile){.parent = -1, .follows = -1, .extent = 1};
     profile_block(&(Profiler){arena, &profile, NEW_ARRAY(arena, Fact, hir->value_count)}, hir->kernels.at[0]->body, -1);
     for (int i = 0; i < hir->loops.count; i++)
         if (profile.loops[i].ragged && !profile.loops[i].extent)
             profile.loops[i].extent = hir->loops.at[i]->tiled ? GUESSED_SIZE : GUESSED_COUNT;
+    int *uses = NEW_ARRAY(arena, int, hir->params.count);
+    EACH (access, profile.accesses) uses[access->param->index]++;
+    EACH (access, profile.accesses)
+        access->tensor_bytes = tensor_bytes(&profile, access->param) / uses[access->param->index];
     return profile;
 }

@@ -3,6 +3,15 @@
 
 #include "passes/schedule.h"
 
+enum { PROFILED_LOOPS = 64, CARRIED_TILES = 4 }; /* any further ones count as the last, or not at all */
+
+typedef struct {
+#define COST(name, value, guess) double name;
+#include "passes/costs.def"
+#undef COST
+} Costs;
+extern const Costs fitted_costs;
+
 /* A tile's elements: a constant times the sizes of some loops. */
 typedef struct {
     double constant;
@@ -19,7 +28,9 @@ typedef struct {
     bool only_sums;    /* sequential, directly in a work item, with no effect but adding to what it carries */
     bool along_memory; /* some access runs along it in its tensor's contiguous axis */
     double extent;     /* on average, in positions */
-    Volume carried[4]; /* its largest carried tiles, in 32-bit words */
+    int follows;       /* the clause over tiles whose position sets its length, or -1 */
+    int scale_run;     /* positions along it that share a factor of some product, or 0 */
+    Volume carried[CARRIED_TILES]; /* its largest carried tiles, in 32-bit words */
 } LoopProfile;
 
 typedef struct {
@@ -34,6 +45,11 @@ typedef struct {
     Volume elements;
     uint64_t varies;      /* a bit for each of the first 64 loops that its place depends on */
     bool writes, operand; /* `operand`: it holds a product's values */
+    bool packed;          /* it is copied to a layout that suits the tensor cores first */
+    bool mappable;        /* TMA can move it */
+    int bits, repeats;    /* of an element; and how many of the tile's elements are the same one */
+    Len row, across;      /* the tile's length along the tensor's contiguous axis, and its other one */
+    double tensor_bytes;  /* its share of the tensor */
 } AccessProfile;
 
 typedef struct {
@@ -45,8 +61,10 @@ typedef struct {
     uint64_t varies[2]; /* the loops that each operand depends on */
     Family family;
     int sum_bits;
-    bool promoted;    /* it passes through a scratch sum */
-    bool read_back;   /* in its loop, more is done with it than adding it to a sum */
+    bool promoted;  /* it passes through a scratch sum */
+    bool read_back; /* in its loop, more is done with it than adding it to a sum */
+
+    bool accumulates; /* it adds to a sum in place */
     bool chained;     /* its A is computed from another product */
     bool computed[2]; /* the operand is not a plain load */
 } ProductProfile;
@@ -55,7 +73,10 @@ typedef struct {
     const Module *hir;
     const Request *request;
     int sm_count;
-    int64_t *dims; /* with guesses for those that are unknown */
+    const Costs *costs;
+    double unevenness; /* of groups whose bounds come from memory: from 0, all alike, to 1, cut at random */
+    int clause_count;  /* the first loops */
+    int64_t *dims;     /* with guesses for those that are unknown */
     LoopProfile *loops;
     VEC(WorkProfile) work;
     VEC(AccessProfile) accesses;
@@ -64,11 +85,24 @@ typedef struct {
 } Profile;
 
 Profile profile_kernel(Arena *arena, const Module *hir, const Request *request);
-double volume_at(const Volume *volume, const Schedule *schedule);
+static inline uint64_t loop_bit(int index) { return index < PROFILED_LOOPS ? UINT64_C(1) << index : 0; }
+static inline double volume_at(const Volume *volume, const Schedule *schedule) {
+    double elements = volume->constant;
+    for (int i = 0; i < volume->count; i++) elements *= schedule->loops[volume->loops[i]].size;
+    return elements;
+}
 static inline int len_at(Len len, const Schedule *schedule) {
     return len.loop ? schedule->loops[len.loop->index].size : len.size;
 }
 double tensor_bytes(const Profile *profile, const Param *param);
+
+/* Whether the parts of a split sum meet in a second launch, and not in a cluster. */
+static inline bool sums_apart(const Profile *profile, int split) {
+    return split > (target_has(profile->request->target, CAP_CLUSTER) ? MAX_CLUSTER : 1);
+}
+
+/* demand.c: whether it is a large operand that only one cluster reads, once. */
+bool is_streamed(const Profile *profile, const Schedule *schedule, const AccessProfile *access);
 
 /* cost.c */
 typedef struct {
@@ -88,6 +122,12 @@ typedef struct {
 typedef VEC(Candidate) Candidates;
 /* The most promising schedules under the pins, best first, then ever more modest ones in case those are refused. */
 Candidates rank_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned);
+/* What tuning should time: up to `count` of the most promising schedules, each of another tile or team. */
+Candidates diverse_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
+                             int count);
+/* And the schedules that differ from one of them in a single respect, best first. */
+Candidates neighbour_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
+                               const Schedule *centre);
 
 /* pack.c: marks the inputs that are read often enough to be worth packing, should their layout be slow. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule);

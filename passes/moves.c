@@ -1,0 +1,172 @@
+/* The ways to vary a schedule for a kernel with products, and the rules for the knobs that the model does not decide.
+ */
+#include "passes/search.h"
+
+enum { UNROLLED_PROMOTIONS = 4 }; /* so that one's factors are read under another's products */
+
+static const Target *target_of(const Search *s) { return s->profile->request->target; }
+static const ProductProfile *first_product(const Search *s) { return &s->profile->products.at[0]; }
+static bool has_clusters(const Search *s) {
+    return target_has(target_of(s), CAP_CLUSTER) && s->draft.mainloop != MAINLOOP_PLAIN;
+}
+
+bool set_part(Search *s, Part part, int size) {
+    bool any = false;
+    for (int i = 0; i < s->hir->loops.count; i++)
+        if (s->parts[i] == part && size_is_open(s, i)) s->draft.loops[i].size = size, any = true;
+    return any;
+}
+
+bool set_depth_bytes(Search *s, int bytes) {
+    bool fine = bytes >= 128 || !atom_is_described(first_product(s)->atom);
+    return fine && set_part(s, PART_K, bytes * 8 / first_product(s)->bits);
+}
+
+/* Pairs the CTAs along one part of the products, or along none. */
+bool set_cluster(Search *s, Part part) {
+    bool any = part == PART_OTHER;
+    for (int i = s->profile->clause_count; i--;) {
+        const LoopProfile *loop = &s->profile->loops[i];
+        bool pairs = !any && s->parts[i] == part && !loop->shapes_later && !loop->steers &&
+                     (loop->extent > s->draft.loops[i].size || s->values->pair) && has_clusters(s);
+        s->draft.loops[i].cluster = pairs ? 2 : 1;
+        any |= pairs;
+    }
+    if (part != PART_OTHER && !sums_apart(s->profile, s->draft.split)) s->draft.split = 1;
+    return any;
+}
+
+static bool pair_along(Search *s, int part) { return set_cluster(s, part); }
+
+bool set_split(Search *s, int split) {
+    int first = s->profile->clause_count;
+    bool apart = split > 1 && sums_apart(s->profile, split);
+    for (int i = 0; apart && i < first; i++)
+        if (s->profile->loops[i].ragged || s->profile->loops[i].shapes_later) return false;
+    if (split > 1 &&
+        ((!apart && !has_clusters(s)) || first == s->hir->loops.count || !s->profile->loops[first].only_sums ||
+         s->profile->loops[first].extent < 2.0 * split * s->draft.loops[first].size))
+        return false;
+    if (split > 1 && !apart) set_cluster(s, PART_OTHER);
+    s->draft.split = split;
+    return true;
+}
+
+bool set_overlap(Search *s, int overlap) {
+    const ProductProfile *last = first_product(s) + s->profile->products.count - 1;
+    bool fits = s->profile->products.count == 2 && last->chained && last->accumulates && last->family == FAMILY_WGMMA;
+    return s->draft.overlap = overlap && fits, fits;
+}
+
+bool set_turns(Search *s, int turns) {
+    bool fits = s->draft.warps > 4 && s->draft.mainloop == MAINLOOP_COOPERATIVE &&
+                first_product(s)->family == FAMILY_WGMMA && !first_product(s)->promoted &&
+                !first_product(s)->accumulates;
+    return s->draft.turns = turns && fits, fits;
+}
+
+bool set_order(Search *s, int order) {
+    int last = s->profile->clause_count - 1;
+    bool uneven = last >= 0 && s->profile->loops[last].steers && s->hir->loops.at[last]->tiled;
+    return s->draft.order = uneven ? order : ORDER_FORWARD, uneven;
+}
+
+static bool set_staging(Search *s, int buffers) {
+    return s->draft.staging = buffers, target_has(target_of(s), CAP_TMA);
+}
+static bool set_occupancy(Search *s, int ctas) { return s->draft.occupancy = ctas, true; }
+static bool set_stages(Search *s, int most) { return s->draft.depth = most, s->draft.mainloop != MAINLOOP_PLAIN; }
+static bool set_persistent(Search *s, int persistent) { return s->draft.persistent = persistent, true; }
+
+static bool set_band(Search *s, int tiles) { return s->draft.band = tiles, s->profile->clause_count > 1; }
+
+static bool set_prefetch(Search *s, int steps) {
+    if (s->draft.dependent) s->draft.dependent = DEPENDENT_EARLY, s->draft.prefetch = steps;
+    return s->draft.dependent;
+}
+
+static bool set_late_prefetch(Search *s, int steps) {
+    return set_prefetch(s, steps) && (s->draft.dependent = DEPENDENT_LATE);
+}
+
+static bool set_unroll(Search *s, int copies) {
+    int loop = first_product(s)->loop;
+    if (loop < s->profile->clause_count) return false;
+    return s->draft.loops[loop].unroll = copies, true;
+}
+
+static bool set_eviction(Search *s, int evicts) {
+    bool any = false;
+    EACH (access, s->profile->accesses) {
+        bool streamed = target_has(target_of(s), CAP_TMA) && is_streamed(s->profile, &s->draft, access);
+        if (access->operand)
+            s->draft.params[access->param->index].cache = streamed && evicts ? HINT_EVICT_FIRST : HINT_NONE;
+        any |= streamed;
+    }
+    return any;
+}
+
+const Move moves[] = {
+    {set_split, 8, {1, 2, 3, 4, 5, 7, 8, 16}, true},
+    {set_order, 2, {ORDER_LONGEST, ORDER_PAIRED}, true},
+    {pair_along, 3, {PART_OTHER, PART_M, PART_N}, true},
+    {set_depth_bytes, 5, {64, 128, 256, 512, 1024}, true},
+    {set_occupancy, 4, {1, 2, 3, 4}, true},
+    {set_staging, 4, {0, 1, 2, 4}, true},
+    {set_overlap, 2, {false, true}, true},
+    {set_turns, 2, {false, true}, true},
+    {set_stages, 5, {2, 3, 4, 6, 12}},
+    {set_prefetch, 3, {0, 1, 2}},
+    {set_late_prefetch, 2, {2, 4}},
+    {set_eviction, 2, {false, true}},
+    {set_unroll, 3, {1, 2, 4}},
+    {set_band, 5, {1, 4, 8, 16, 32}},
+    {set_persistent, 2, {false, true}},
+};
+const int move_count = COUNT(moves);
+
+/* Whether the two CTAs along the first clustered clause would share the B of every product, and fill the lanes of
+ * tensor memory. */
+static bool suits_pairs(const Search *s) {
+    const Schedule *draft = &s->draft;
+    int clause = 0, count = MIN(s->profile->clause_count, PROFILED_LOOPS);
+    while (clause < count && draft->loops[clause].cluster == 1) clause++;
+    EACH (product, s->profile->products) {
+        int rows = len_at(draft->swap ? product->n : product->m, draft),
+            columns = len_at(draft->swap ? product->m : product->n, draft);
+        if (product->family != FAMILY_UMMA || product->computed[!draft->swap] || clause == count ||
+            product->varies[!draft->swap] >> clause & 1 || rows % TENSOR_LANES || columns % 32 ||
+            columns > UMMA_COLUMNS)
+            return false;
+    }
+    return draft->mma == MMA_WGMMA;
+}
+
+/* Rows of a band's tiles stay in L2 while its columns stream past. Items that start with the longest are left to the
+ * GPU to deal out, since it knows which SM is free. */
+static void set_traversal(Search *s) {
+    int last = s->profile->clause_count - 1;
+    Schedule *draft = &s->draft;
+    bool shares = last > 0 && s->parts[last] >= PART_N && s->parts[last - 1] >= PART_N;
+    if (shares) draft->band = draft->loops[last - 1].size > draft->loops[last].size ? 8 : 16;
+    else draft->band = last > 0 && draft->order == ORDER_LONGEST ? 8 * MIN(8, draft->occupancy * draft->occupancy) : 1;
+    draft->persistent = draft->order != ORDER_LONGEST || draft->mainloop == MAINLOOP_PINGPONG;
+}
+
+void apply_rules(Search *s) {
+    set_traversal(s);
+    s->draft.pair = suits_pairs(s);
+    set_eviction(s, true);
+
+    if (first_product(s)->promoted && first_product(s)->family == FAMILY_WGMMA) set_unroll(s, UNROLLED_PROMOTIONS);
+}
+
+bool draft_is_coherent(const Search *s) {
+    const Schedule *draft = &s->draft;
+    bool paired = false;
+    for (int i = 0; i < s->profile->clause_count; i++) paired |= draft->loops[i].cluster > 1;
+    if (draft->split > 1 && !sums_apart(s->profile, draft->split) && (paired || draft->mainloop == MAINLOOP_PINGPONG))
+        return false;
+    if (draft->pair && !suits_pairs(s)) return false;
+    return !draft->turns || (draft->warps > 4 && draft->mainloop == MAINLOOP_COOPERATIVE);
+}
