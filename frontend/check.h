@@ -137,7 +137,6 @@ static inline bool is_literal(Term term) { return term.kind == TERM_INTEGER || t
 static inline bool is_constant(Term term) { return is_literal(term) || term.kind == TERM_CONSTANT; }
 Term term_of(Value *value, Span span);
 Term term_constant(Elem elem, Number number, Span span);
-Type term_type(Term term);
 int term_rank(Term term);
 const char *len_text(Checker *k, Len len);
 const char *type_text(Checker *k, const Type *type);

@@ -12,7 +12,6 @@ Term term_constant(Elem elem, Number number, Span span) {
     return (Term){.kind = TERM_CONSTANT, .elem = elem, .number = number, .span = span};
 }
 
-Type term_type(Term term) { return term.kind == TERM_VALUE ? term.value->type : type_scalar(term.elem); }
 int term_rank(Term term) { return term.kind == TERM_VALUE ? term.value->type.rank : 0; }
 
 const char *len_text(Checker *k, Len len) { return len.loop ? len.loop->name : arena_printf(k->arena, "%d", len.size); }

@@ -16,7 +16,7 @@ void sim_index_opcodes(Arena *arena, SimOpcodeIndex *index) {
     }
 }
 
-void sim_reject(Decoder *d, const char *why) {
+static _Noreturn void sim_reject(Decoder *d, const char *why) {
     sim_fail(d->sim, SIM_BAD_PTX, "PTX line %d: the simulator cannot run `%s`: %s", d->in->ptx_line, d->in->spelling,
              why);
 }

@@ -12,7 +12,7 @@ PtxName *ptx_declare(PtxParser *p, PtxScope *scope, PtxToken name, PtxNameKind k
     return declared;
 }
 
-PtxName *ptx_find(PtxScope *scope, PtxToken name) {
+static PtxName *ptx_find(PtxScope *scope, PtxToken name) {
     for (; scope; scope = scope->parent) {
         PtxName *found = map_get(&scope->names, name.at, name.length);
         if (found) return found;

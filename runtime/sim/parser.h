@@ -72,6 +72,5 @@ uint32_t ptx_count(PtxParser *p); /* a literal below 2^30 */
 const char *ptx_string(PtxParser *p);
 
 PtxName *ptx_declare(PtxParser *p, PtxScope *scope, PtxToken name, PtxNameKind kind);
-PtxName *ptx_find(PtxScope *scope, PtxToken name);
 void ptx_instruction(PtxParser *p, PtxToken first);
 void ptx_resolve_labels(PtxParser *p);

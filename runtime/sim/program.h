@@ -141,7 +141,6 @@ typedef struct {
 } SimOpcodeIndex;
 void sim_index_opcodes(Arena *arena, SimOpcodeIndex *index);
 void sim_decode(Decoder *d, const SimOpcodeIndex *index);
-_Noreturn void sim_reject(Decoder *d, const char *why);
 /* Takes the first qualifier found among "a|b|c" and gives its place there, counting from 1; 0 if there is none. */
 int sim_take(Decoder *d, const char *choices);
 /* Takes a qualifier that fits a scanf format with `count` ints, such as "m%dn%dk%d". */
