@@ -4,6 +4,7 @@ from .choices import part
 from .loops import Loops
 
 TILE_SIZES = [16, 1, 2, 7, 8, 16, 24, 32, 32, 40, 48, 64, 64, 64, 100, 128, 128, 160, 256]
+MOST_TILES = 40  # along one loop; more take long to simulate and show nothing new
 FLAG = ["true", "true", "false"]
 # Those that suit any kernel; then those that need a product, rings, clusters and tensor memory.
 KNOBS = {
@@ -15,7 +16,7 @@ KNOBS = {
     "persistent": FLAG,
     "pack": [*FLAG, "if_slow"],
 }
-PRODUCT_KNOBS = {"mma": ["best", "sync", "sync", "fma"], "staging": [0, 1, 2, 3], "swap": FLAG}
+PRODUCT_KNOBS = {"mma": ["best", *["sync"] * 5, "fma"], "staging": [0, 1, 2, 3], "swap": FLAG}
 RING_KNOBS = {
     "stages": [1, 1, 2, 2, 3, 4, 6],
     "mainloop": ["plain", "cooperative", "pingpong", "pingpong"],
@@ -63,7 +64,8 @@ class Schedules(Loops):
         pins = {}
         if self.chance(0.7):
             for loop in self.all_loops:
-                pins |= self.pin(f"{loop.text}.size", TILE_SIZES, 0.5 * loop.free)
+                sizes = [size for size in TILE_SIZES if size * MOST_TILES >= loop.extent]
+                pins |= self.pin(f"{loop.text}.size", sizes, 0.5 * loop.free)
             probability, multiplies = self.pick([0.05, 0.15, 0.3]), any(" @ " in s or "matmul" in s for s in self.lines)
             for knob, values in self.knobs(arch, multiplies).items():
                 pins |= self.pin(knob, values, probability * (2 if knob == "cluster" else 1))
