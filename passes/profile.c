@@ -335,7 +335,12 @@ Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) 
                        NEW_ARRAY(arena, LoopProfile, hir->loops.count)};
     for (int i = 0; i < hir->dims.count; i++)
         profile.dims[i] = hir->dims.at[i]->fixed ? hir->dims.at[i]->value : request->dims[i].size;
-    /* An unknown length is large if it is among a tensor's last two, and otherwise counts batches or groups. */
+    WALK (op, hir->kernels.at[0]->body) {
+        const Op *end =
+            op->blocks[0] && op->attrs.loop && op->attrs.loop->tiled ? value_op(op->operands.at[1], OP_DIM) : NULL;
+        if (end && profile.dims[end->attrs.dim->index] < 0) profile.dims[end->attrs.dim->index] = GUESSED_SIZE;
+    }
+    /* Any other unknown length is large if it is among a tensor's last two, and else counts batches or groups. */
     EACH (param, hir->params)
         for (int axis = 0; axis < (*param)->rank - 2; axis++) {
             const Expr *length = (*param)->shape[axis];

@@ -4,7 +4,13 @@
 
 #include <math.h>
 
-enum { ELEMENTS_PER_THREAD = 32 };
+enum {
+    ELEMENTS_PER_THREAD = 32,
+    BUSY_WARPS = 16, /* on each SM, to keep enough loads in flight */
+    SHORTEST_ROW = 32,
+    LEAST_SPLIT = 2 * MAX_CLUSTER, /* such a split takes a second launch, so it must gain much */
+    MOST_SPLIT = 256,
+};
 
 static double item_count(const Search *s) {
     double items = 1;
@@ -38,12 +44,51 @@ void fill_tiles(Search *s, double budget) {
     grow_tiles(s, false, 1024, budget);
 }
 
+static double missing_factor(const Search *s) {
+    return (double)BUSY_WARPS * s->profile->sm_count / (item_count(s) * s->draft.warps * s->draft.split);
+}
+
+static bool lengthen_steps(Search *s) {
+    for (int i = s->profile->clause_count; i < s->hir->loops.count; i++)
+        if (size_is_open(s, i) && s->draft.loops[i].size < s->profile->loops[i].extent)
+            return s->draft.loops[i].size *= 2, true;
+    return false;
+}
+
+static bool makes_rows(const Search *s, int loop) {
+    EACH (access, s->profile->accesses)
+        if (access->row.loop && access->row.loop->index == loop &&
+            4 * volume_at(&access->elements, &s->draft) >= largest_tile(s))
+            return true;
+    return false;
+}
+
+static int shrinkable_clause(const Search *s) {
+    for (int i = 0; i < s->profile->clause_count; i++)
+        if (size_is_open(s, i) && s->draft.loops[i].size > (makes_rows(s, i) ? SHORTEST_ROW : 1)) return i;
+    return -1;
+}
+
+/* A few long work items leave most of the GPU idle. So they become narrower and take longer steps; then they share a
+ * summing loop among CTAs; and failing that, each gets more warps. */
+static void occupy(Search *s) {
+    Schedule *draft = &s->draft;
+    int first = s->profile->clause_count;
+    for (int clause; missing_factor(s) > 1 && (clause = shrinkable_clause(s)) >= 0 && lengthen_steps(s);)
+        draft->loops[clause].size /= 2;
+    if (first < s->hir->loops.count && !s->pinned->split && missing_factor(s) > 4)
+        for (int split = MOST_SPLIT; split >= LEAST_SPLIT && draft->split == 1; split /= 2)
+            if (split <= MAX(2 * missing_factor(s), LEAST_SPLIT)) set_split(s, split);
+    while (missing_factor(s) > 1 && !s->pinned->warps && draft->warps < 16 && lengthen_steps(s)) draft->warps *= 2;
+}
+
 static void propose(Search *s, int per_thread, Candidates *list) {
     draft_reset(s);
     while (!s->pinned->warps && s->draft.warps < 32 &&
            largest_tile(s) > s->draft.warps * WARP_LANES * ELEMENTS_PER_THREAD)
         s->draft.warps *= 2;
     fill_tiles(s, s->draft.warps * WARP_LANES * per_thread);
+    if (per_thread == ELEMENTS_PER_THREAD) occupy(s);
     while (!s->pinned->warps && s->draft.warps > 1 && largest_tile(s) <= s->draft.warps * WARP_LANES / 2)
         s->draft.warps /= 2;
     draft_propose(s, list);
