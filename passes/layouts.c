@@ -113,6 +113,16 @@ Natural natural_of(Inference *s, Value *value) {
     return known ? *known : (Natural){0};
 }
 
+/* The layout of the first tile that the loop combines this carried one with. */
+static Natural natural_of_partner(Inference *s, const Value *carried) {
+    int fuel = MAX_REMADE_DEPTH;
+    for (const Op *op = carried->block->first; op && fuel--; op = op->next)
+        EACH (operand, op->operands)
+            if (*operand == carried && op_has(op, ELEMENTWISE) && natural_of(s, op_result(op)).layout)
+                return natural_of(s, op_result(op));
+    return (Natural){0};
+}
+
 /* A carried tile takes the layout in which the body leaves it. In the last round, one with none gets a plain one. */
 static void find_naturals(Inference *s, const Block *block, bool last) {
     EACH_OP (op, block) {
@@ -128,6 +138,7 @@ static void find_naturals(Inference *s, const Block *block, bool last) {
             Natural natural = stronger(natural_of(s, *loop_yield(op, i)), natural_of(s, other));
             if (op->kind == OP_FOR && natural_of(s, loop_arg(op, i)).attachment == FIXED)
                 natural = natural_of(s, loop_arg(op, i));
+            if (op->kind == OP_FOR && last && !natural.layout) natural = natural_of_partner(s, loop_arg(op, i));
             set_natural(s, result, natural);
             if (last) set_natural(s, result, fixed(home_layout(s, result)));
             if (op->kind == OP_FOR) set_natural(s, loop_arg(op, i), natural_of(s, result));

@@ -54,8 +54,10 @@ const Layout *product_layout(const Inference *s, const Op *matmul) {
     const Type *type = &op_result(matmul)->type;
     if (matmul->attrs.atom->family == FAMILY_FMA) {
         int64_t per_thread = type_elements(type) / ((int64_t)s->warps * WARP_LANES);
-        return layout_blocked(s, type,
-                              (Blocking){1, (int)gcd(type->lens[1].size, per_thread >= 16 ? 4 : 1), .max_lanes = 16});
+        /* Lanes that read rows of B four apart would meet in two of the swizzle's eight places. */
+        const Op *b = value_op(matmul->operands.at[1], OP_SHARED_LOAD);
+        bool runs = per_thread >= 16 && !(b && b->operands.at[0]->op->attrs.axes.at[0] == 1);
+        return layout_blocked(s, type, (Blocking){1, (int)gcd(type->lens[1].size, runs ? 4 : 1), .max_lanes = 16});
     }
     if (matmul->attrs.atom->family == FAMILY_UMMA) return tensor_sum_layout(s, matmul);
     Tiling tiling = choose_tiling(s, matmul);

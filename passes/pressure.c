@@ -306,8 +306,8 @@ bool count_registers(Lowering *l) {
         return true;
     }
     Need light = measure(&p, producers->blocks[0]), heavy = measure(&p, consumers->blocks[0]);
-    /* With their sums in tensor memory the consumers may need few, and then the producers need not be held tight. */
-    bool roomy = l->kernel->tensor_columns && heavy.registers <= consumers->attrs.registers / 2;
+    /* Where the consumers need few, the producers need not be held tight. */
+    bool roomy = heavy.registers <= consumers->attrs.registers / 2;
     share_registers(l->kernel, &consumers->attrs, &producers->attrs, light.registers * (roomy ? 2 : 1));
     judge(l, light, producers->attrs.registers);
     judge(l, heavy, consumers->attrs.registers);

@@ -33,10 +33,13 @@ const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blo
     for (int axis = shape->rank - 1, at = 1; axis >= 0; axis--)
         if (axis != blocking.axis) order[at++] = axis;
     if (shape->rank) extend(&layout, UNIT_REGISTER, blocking.axis, blocking.vector);
+    /* Eight lanes reach enough consecutive memory, but with too few rows to go round a row would span warps. */
+    int64_t rows = shape->rank ? type_elements(shape) / shape->lens[blocking.axis].size : 1;
+    int enough = (int)MIN(MAX(8, ceil_div((int64_t)lanes * warps, rows)), lanes);
     for (int i = 0; i < shape->rank; i++) {
         int offered = !i && blocking.max_lanes ? blocking.max_lanes : lanes;
         lanes /= extend(&layout, UNIT_LANE, order[i],
-                        share_of(offered, positions_left(&layout, shape, order[i]), i + 1 < shape->rank ? 8 : lanes));
+                        share_of(offered, positions_left(&layout, shape, order[i]), i + 1 == shape->rank ? lanes : i ? 8 : enough));
     }
     int spare = blocking.no_replicas ? blocking.axis : NO_AXIS;
     extend(&layout, UNIT_LANE, spare, lanes);
