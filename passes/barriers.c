@@ -128,7 +128,8 @@ static bool same_index(Value *a, Value *b) {
 static bool owned_alike(const Op *a, const Op *b) {
     const Type *type = access_type(a), *other = access_type(b);
     if (!type->rank || type->layout != other->layout || !type_same_shape(type, other)) return false;
-    int replicas = layout_threads_along(type->layout, UNIT_LANE, NO_AXIS) * layout_threads_along(type->layout, UNIT_WARP, NO_AXIS);
+    int replicas =
+        layout_threads_along(type->layout, UNIT_LANE, NO_AXIS) * layout_threads_along(type->layout, UNIT_WARP, NO_AXIS);
     if (replicas > 1 && (a->kind == OP_LOAD || b->kind == OP_LOAD)) return false; /* only the first one writes */
     for (int axis = 0; axis < type->rank; axis++) {
         bool told = type->lens[axis].size == 1;

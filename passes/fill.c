@@ -138,6 +138,15 @@ static void fill_by_elements(Lowering *l, const Op *load, Value *window) {
     }
 }
 
+/* Whether the tile draws on a division made outside the block, which a piece of it would repeat inside. */
+static bool divides_outside(const Value *tile, const Block *block, int *fuel) {
+    if (!tile->type.rank || tile->block || --*fuel < 0) return false;
+    if (tile->op->parent != block && op_divides_slowly(tile->op)) return true;
+    EACH (operand, tile->op->operands)
+        if (divides_outside(*operand, block, fuel)) return true;
+    return false;
+}
+
 /* A producer has few registers, so it takes a large tile a few rows at a time. */
 static void fill_by_team(Lowering *l, const Site *site, Op *load, Value *window, int warps) {
     Value *tile = op_result(load);
@@ -148,7 +157,7 @@ static void fill_by_team(Lowering *l, const Site *site, Op *load, Value *window,
     for (int fewer = rows - least; fewer > 0 && step * per_row > (int64_t)ACCESSES_PER_THREAD * warps * WARP_LANES;
          fewer -= least)
         if (rows % fewer == 0) step = fewer;
-    if (step < rows) {
+    if (step < rows && !divides_outside(tile, load->parent, &(int){64})) {
         Op *loop = make_for(l, make_int(l, 0), make_int(l, rows), make_int(l, step));
         Builder outside = l->b;
         place_at_start(l, loop->blocks[0]);

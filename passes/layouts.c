@@ -18,12 +18,14 @@ static Natural stronger(Natural a, Natural b) {
                  layout_run(b.layout, b.layout->modes[0].axis) > layout_run(a.layout, a.layout->modes[0].axis);
     Natural best = b.attachment > a.attachment || (b.attachment == a.attachment && wider) ? b : a;
     best.depth = MAX(a.depth, b.depth);
+    best.anchored = a.anchored || b.anchored;
     return best;
 }
 
 static Natural natural_of_view(Inference *s, const Op *op) {
     Value *source = op->operands.at[0];
-    Natural natural = natural_of(s, source), free = {.depth = natural.depth};
+    Natural natural = natural_of(s, source),
+            free = {.depth = natural.depth, .anchored = natural.anchored || natural.attachment == FIXED};
     if (!natural.layout || type_elements(&source->type) != type_elements(&op_result(op)->type)) return free;
     int to[MAX_RANK];
     memset(to, NO_AXIS, sizeof to);

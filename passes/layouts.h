@@ -13,7 +13,8 @@ typedef enum {
 typedef struct {
     const Layout *layout;
     Attachment attachment;
-    int depth; /* of the ops that would be made again */
+    int depth;     /* of the ops that would be made again */
+    bool anchored; /* it draws on a broadcast of a FIXED tile, which would have to move if it took another layout */
 } Natural;
 
 typedef struct {

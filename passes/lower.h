@@ -135,6 +135,8 @@ Axes axes_inserting(int rank, int axis); /* for a view of this rank in which `ax
 Type type_without(Type type, int axis);
 
 /* motion.c */
+/* By a number that is not a constant, which takes dozens of instructions. */
+bool op_divides_slowly(const Op *op);
 bool op_reads_ring(const Op *op); /* so it may be repeated, or moved, until the stage is released */
 
 /* pressure.c */

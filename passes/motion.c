@@ -79,6 +79,10 @@ bool hoist(Lowering *l) {
     return true;
 }
 
+bool op_divides_slowly(const Op *op) {
+    return (op->kind == OP_FLOORDIV || op->kind == OP_MOD) && !value_op(op->operands.at[1], OP_CONST);
+}
+
 bool op_reads_ring(const Op *op) {
     if (op->kind != OP_SHARED_LOAD && op->kind != OP_SHARED_GATHER) return false;
     return value_op(op->operands.at[0]->op->operands.at[0], OP_WAIT);

@@ -13,7 +13,8 @@ enum {
     /* Addresses, ring positions and temporaries, as fitted to `ptxas -v`. */
     WORKING_REGISTERS = 12,
     OLDER_WORKING_REGISTERS = 22,
-    REGISTER_STEP = 8, /* of setmaxnreg */
+    DIVISION_REGISTERS = 24, /* of the routine that ptxas calls for 64 bits */
+    REGISTER_STEP = 8,       /* of setmaxnreg */
 };
 
 typedef struct {
@@ -73,6 +74,8 @@ static int count_words(const Value *value, unsigned varies) {
             bits *= layout->modes[i].size;
     /* Narrow elements arrive packed only as far as one access reaches. */
     if (op->kind == OP_LOAD) bits *= MAX(1, 32 / (MAX(1, op->attrs.vector) * elem_bits(value->type.elem)));
+    /* Such quotients are indices, and ptxas keeps their products with the strides beside them. */
+    if (value->type.rank && op_divides_slowly(op)) bits *= 2;
     return (int)ceil_div(bits, 32);
 }
 
@@ -104,7 +107,7 @@ static void plan_holding(Pressure *p, Value *value) {
     }
     if (!renames(op) && !op_has(op, ELEMENTWISE)) return;
     int64_t freed = 0;
-    h->positional = true;
+    h->positional = !value->type.rank || !op_divides_slowly(op);
     EACH (operand, op->operands) {
         const Holding *source = holding(p, *operand);
         h->positional &= source->positional;
@@ -220,6 +223,8 @@ static void count_block(Pressure *p, const Block *block) {
         if (op->kind == OP_FOR) count_loop(p, op);
         else if (op->kind == OP_IF) count_branches(p, op);
         else end_lives(p, op->results);
+        if (op_divides_slowly(op) && op_result(op)->type.rank && elem_bits(op_result(op)->type.elem) == 64)
+            note_peak(p, op, DIVISION_REGISTERS);
         /* ptxas starts loads from global memory early, however short it is of registers. */
         if (deferred && op->kind == OP_LOAD) note_peak(p, op, holding(p, op_result(op))->words / 2);
         if (deferred) continue;

@@ -251,7 +251,8 @@ static void store_directly(Inference *s, const Op *store, Value *value) {
     if (natural.attachment == LOOSE && !s->warps_apart) {
         Value *turned = transpose_in_registers(s, store, value, layout);
         if (turned) return (void)store_tile(s, store, turned);
-        if (access_suits(s, store, &value->type, layout)) layout = widened(s, store, &value->type, layout);
+        if (!natural.anchored && access_suits(s, store, &value->type, layout))
+            layout = widened(s, store, &value->type, layout);
     }
     if (value->type.rank && (!layout || (!s->warps_apart && !access_suits(s, store, &value->type, layout))))
         layout = access_layout(s, store, &value->type, mask_of(store));

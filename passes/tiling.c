@@ -39,7 +39,10 @@ const Layout *layout_blocked(const Inference *s, const Type *shape, Blocking blo
     for (int i = 0; i < shape->rank; i++) {
         int offered = !i && blocking.max_lanes ? blocking.max_lanes : lanes;
         lanes /= extend(&layout, UNIT_LANE, order[i],
-                        share_of(offered, positions_left(&layout, shape, order[i]), i + 1 == shape->rank ? lanes : i ? 8 : enough));
+                        share_of(offered, positions_left(&layout, shape, order[i]),
+                                 i + 1 == shape->rank ? lanes
+                                 : i                  ? 8
+                                                      : enough));
     }
     int spare = blocking.no_replicas ? blocking.axis : NO_AXIS;
     extend(&layout, UNIT_LANE, spare, lanes);
