@@ -6,6 +6,8 @@
 
 enum {
     ELEMENTS_PER_THREAD = 32,
+    MOST_WARPS = 32,
+    LONG_ROW = 256,
     BUSY_WARPS = 16, /* on each SM, to keep enough loads in flight */
     SHORTEST_ROW = 32,
     LEAST_SPLIT = 2 * MAX_CLUSTER, /* such a split takes a second launch, so it must gain much */
@@ -82,9 +84,22 @@ static void occupy(Search *s) {
     while (missing_factor(s) > 1 && !s->pinned->warps && draft->warps < 16 && lengthen_steps(s)) draft->warps *= 2;
 }
 
+/* A tile that is loaded along one axis and stored along another needs long rows both ways, which takes a large team. */
+static bool is_large_transpose(const Search *s) {
+    EACH (access, s->profile->accesses)
+        if (s->profile->request->facts[access->param->index].align_bytes < 16) return false;
+    int along_memory = 0;
+    for (int i = 0; i < s->hir->loops.count && s->profile->loops[i].parallel; i++)
+        along_memory +=
+            s->profile->loops[i].along_memory && size_is_open(s, i) && s->profile->loops[i].extent >= LONG_ROW;
+    return along_memory > 1 && s->profile->accesses.count == 2 &&
+           item_count(s) >= 4.0 * s->profile->sm_count * MOST_WARPS * WARP_LANES * ELEMENTS_PER_THREAD;
+}
+
 static void propose(Search *s, int per_thread, Candidates *list) {
     draft_reset(s);
-    while (!s->pinned->warps && s->draft.warps < 32 &&
+    if (!s->pinned->warps && per_thread == ELEMENTS_PER_THREAD && is_large_transpose(s)) s->draft.warps = MOST_WARPS;
+    while (!s->pinned->warps && s->draft.warps < MOST_WARPS &&
            largest_tile(s) > s->draft.warps * WARP_LANES * ELEMENTS_PER_THREAD)
         s->draft.warps *= 2;
     fill_tiles(s, s->draft.warps * WARP_LANES * per_thread);
