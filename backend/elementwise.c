@@ -21,10 +21,12 @@ static LLVMOpcode float_opcode(OpKind kind) { return kind == OP_ADD ? LLVMFAdd :
 
 static Val float_apply(Gen *g, const Op *op, Val a, Val b) {
     OpKind kind = op->kind;
+    /* A scalar may decide how often a loop runs, and then every role must round it alike. */
+    bool fusable = op_result(op)->type.rank;
     switch (kind) {
     case OP_ADD:
     case OP_SUB:
-    case OP_MUL: return ll_fusable(g, float_opcode(kind), a, b);
+    case OP_MUL: return (fusable ? ll_fusable : ll_binary)(g, float_opcode(kind), a, b);
     case OP_DIV: return math_div(g, a, b);
     case OP_FLOORDIV: return math_floordiv(g, a, b);
     case OP_MOD: return math_mod(g, a, b);

@@ -275,3 +275,11 @@ def test_matches_the_evaluator(tilec, name):
         pairs = zip(options, options[1:], strict=False)
         known = [word for pair in pairs if pair[0] in ("--dim", "--arch", "--set") for word in pair]
         assert re.search(row.contains, tilec("compile", "-", "--emit", "tir", *known, input=row.source).stdout)
+
+
+def test_every_role_rounds_a_bound_alike(tilec):
+    """The assembler may fuse any multiply and add that lack `.rn`, and need not do so in both roles."""
+    source = summing(ZEROS, "c[m, n] = acc", "x: f32, out c: f32[M, N]", loop="tiles((x * x + 9) as i64)")
+    ptx = tilec("compile", "-", "--arch", "sm_90a", input=source).stdout
+    assert "mul.rn.f32" in ptx
+    assert not re.search(r"\b(fma\.rn|mul|add)\.f32", ptx)
