@@ -21,9 +21,10 @@ static bool hoist_value(Op *loop, Value *value, bool commit, int *fuel) {
     return true;
 }
 
-/* Scalars leave any loop. Tiles cost registers, so they leave only sequential loops, and only to save a load. */
+/* Scalars leave any loop. Tiles cost registers, so they leave only sequential loops, and only to save a load
+ * or a division. */
 static bool worth_hoisting(const Op *op, const Op *loop) {
-    if (op_reads_input(op)) return op_is_sequential(loop);
+    if (op_reads_input(op) || (op_divides_slowly(op) && op_result(op)->type.rank)) return op_is_sequential(loop);
     return op->results.count == 1 && op_has(op, PURE) && !op_result(op)->type.rank;
 }
 
