@@ -14,7 +14,8 @@ enum {
     WORKING_REGISTERS = 12,
     OLDER_WORKING_REGISTERS = 22,
     DIVISION_REGISTERS = 24, /* of the routine that ptxas calls for 64 bits */
-    REGISTER_STEP = 8,       /* of setmaxnreg */
+    ROOMY_REGISTERS = 128,
+    REGISTER_STEP = 8, /* of setmaxnreg */
 };
 
 typedef struct {
@@ -248,8 +249,11 @@ static Need measure(Pressure *p, const Block *block) {
     p->peak = 0;
     p->peak_span = (Span){0};
     count_block(p, block);
-    int working = p->older ? OLDER_WORKING_REGISTERS : WORKING_REGISTERS;
-    Need need = {(int)MIN(ceil_div(p->peak, WHOLE), INT32_MAX / 2) + working, p->peak_span};
+    int held = (int)MIN(ceil_div(p->peak, WHOLE), INT32_MAX / 2), crowded = MAX(0, held - ROOMY_REGISTERS);
+    /* Past half of the most that a thread can have, ptxas packs less well: above all, round two products in flight. */
+    int working = p->older ? OLDER_WORKING_REGISTERS + crowded / 2
+                           : WORKING_REGISTERS + (p->l->schedule->overlap ? crowded / 3 : 0);
+    Need need = {held + working, p->peak_span};
     EACH_OP (op, block) {
         Need inner = op->kind == OP_ROLE ? measure(p, op->blocks[0]) : need;
         if (inner.registers > need.registers) need = inner;
