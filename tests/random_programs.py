@@ -29,6 +29,7 @@ from generator.choices import MUTED
 ROOT = Path(__file__).resolve().parent.parent
 TILEC = Path(os.environ.get("TILEC_BUILD", ROOT / "build")) / "tilec"
 PROGRESS_EVERY = 250
+SIMULATED_ONLY = {"sm_100a", "sm_120a"}  # a Hopper GPU runs the code of every other target
 NO_REFUSAL = r"a bug in tilec|^FAIL|error: .*(simulat|race|CUDA|driver)|Sanitizer|runtime error"
 
 
@@ -153,6 +154,8 @@ def read_seeds(text):
 def campaign(options):
     run = functools.partial(check, device=options.device, timeout=options.timeout, assembles=options.ptxas)
     seeds = [seed for seed in options.seeds if not options.arch or options.arch in generate(seed).arguments]
+    if options.device == "gpu":
+        seeds = [seed for seed in seeds if not SIMULATED_ONLY & set(generate(seed).arguments)]
     failures, refusals, pinned, accepted, start = Counter(), Counter(), Counter(), Counter(), time.monotonic()
 
     def attempt(seed):
