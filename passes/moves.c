@@ -41,8 +41,13 @@ static bool pair_along(Search *s, int part) { return set_cluster(s, part); }
 bool set_split(Search *s, int split) {
     int first = s->profile->clause_count;
     bool apart = split > 1 && sums_apart(s->profile, split);
-    for (int i = 0; apart && i < first; i++)
+    double items = 1;
+    for (int i = 0; apart && i < first; i++) {
         if (s->profile->loops[i].ragged || s->profile->loops[i].shapes_later) return false;
+        items *= s->profile->loops[i].extent / s->draft.loops[i].size;
+    }
+    /* Parts that go through global memory are not worth evening out the last of several rounds. */
+    if (apart && items > 2.0 * s->profile->sm_count) return false;
     if (split > 1 &&
         ((!apart && !has_clusters(s)) || first == s->hir->loops.count || !s->profile->loops[first].only_sums ||
          s->profile->loops[first].extent < 2.0 * split * s->draft.loops[first].size))
