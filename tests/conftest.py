@@ -7,7 +7,6 @@ import ctypes
 import functools
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -98,16 +97,18 @@ def worker(private_environment):
 
 
 @pytest.fixture(scope="session")
-def ptxas(tmp_path_factory):
+def cuda_root():
+    return Path(subprocess.check_output(ROOT / "scripts/find-cuda", text=True).strip())
+
+
+@pytest.fixture(scope="session")
+def ptxas(tmp_path_factory, cuda_root):
     """`ptxas(text)`: assembles PTX for its own .target, and fails on a spill or a C75xx note (a serialized WGMMA).
 
     Gives the largest counts of any entry, as {"registers": ..., "shared_bytes": ..., "stack_bytes": ...}, and
     under "cubin" the path of the result, which the next call overwrites.
     """
-    program = shutil.which("ptxas")
-    if not program:
-        root = subprocess.run([ROOT / "scripts/find-cuda"], capture_output=True, text=True, check=True).stdout
-        program = Path(root.strip()) / "bin/ptxas"
+    program = cuda_root / "bin/ptxas"
     folder = tmp_path_factory.mktemp("ptxas")
 
     def assemble(ptx, allow_spills=False):

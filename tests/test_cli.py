@@ -185,9 +185,8 @@ def test_printed_ir_compiles_to_the_same_instructions(tilec, form):
     assert instructions(f"axpy.{form}") == instructions("axpy.tile") != []
 
 
-def test_emit_a_cubin(tilec):
-    cuda = subprocess.run([ROOT / "scripts/find-cuda"], capture_output=True, text=True, check=True).stdout.strip()
-    tilec("axpy.tile", "--emit", "cubin", "-o", "k.cubin", env={**os.environ, "CUDA_HOME": cuda})
+def test_emit_a_cubin(tilec, cuda_root):
+    tilec("axpy.tile", "--emit", "cubin", "-o", "k.cubin", env={**os.environ, "CUDA_HOME": str(cuda_root)})
     assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
     assert "needs ptxas" in tilec("axpy.tile", "--emit", "cubin", env=os.environ | NO_PTXAS, status=1).stderr
 

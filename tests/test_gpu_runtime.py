@@ -11,13 +11,12 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")
-def build(tmp_path_factory):
+def build(tmp_path_factory, cuda_root):
     folder = tmp_path_factory.mktemp("programs")
-    cuda = run(ROOT / "scripts/find-cuda").stdout.strip()
 
     def link(source, library, *flags):
         program = folder / (ROOT / source).stem
-        includes = [f"-I{ROOT}/runtime", f"-I{cuda}/include"]
+        includes = [f"-I{ROOT}/runtime", f"-I{cuda_root}/include"]
         libraries = [BUILD / f"runtime/lib{library}.so.0", f"-Wl,-rpath,{BUILD}/runtime"]
         run("cc", "-O2", "-pthread", ROOT / source, *includes, *libraries, *flags, "-o", program)
         return program

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from conftest import BUILD, ROOT, has_gpu
@@ -101,8 +100,8 @@ def test_no_driver(twice):
     assert "no NVIDIA driver is installed" in run_on_gpu(twice, status=1).stderr
 
 
-def test_every_function_exists_in_nvidias_library(twice, tmp_path):
-    stub = Path(run(ROOT / "scripts/find-cuda").stdout.strip()) / "lib64/stubs/libcuda.so"
+def test_every_function_exists_in_nvidias_library(twice, tmp_path, cuda_root):
+    stub = cuda_root / "lib64/stubs/libcuda.so"
     if not stub.exists():
         pytest.skip("needs the toolkit's stub of libcuda")
     (tmp_path / "libcuda.so.1").symlink_to(stub)
