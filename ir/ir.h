@@ -176,6 +176,8 @@ struct Block {
     Op *first, *last;
 };
 
+enum { MAX_ITEMS = 1 << 29 }; /* of a Kernel, so that their arithmetic takes 32 bits. The launch checks */
+
 /* One launch. Everything after `body` is TIR's. */
 typedef struct {
     const char *name;

@@ -63,8 +63,6 @@ typedef struct Lowering {
     int registers, register_limit; /* of a thread that computes, as estimated */
 } Lowering;
 
-enum { MAX_ITEMS = 1 << 29 }; /* work items of a launch whose number the host knows; the launch checks */
-
 /* rewrite.c */
 void *table_get(const Table *table, const Value *value);
 void table_set(Lowering *l, Table *table, const Value *value, void *entry);

@@ -5,7 +5,7 @@
 _Static_assert(ELEM_UE8M0 == 20 && EXPR_DIM == 22 && ARG_SCALAR == 5 && ACCESS_TEMPORARY == 3,
                "these numbers are stored");
 
-enum { MAGIC_BYTES = 8, MAX_DEPTH = 1000, MAX_ITEMS = 1024 };
+enum { MAGIC_BYTES = 8, MAX_DEPTH = 1000, MAX_LISTED = 1024 };
 
 typedef struct {
     char magic[MAGIC_BYTES];
@@ -121,7 +121,7 @@ void codec_signature(Codec *k, Module *module) {
         k->broken |= i && module->params.at[i - 1]->access == ACCESS_TEMPORARY &&
                      module->params.at[i]->access != ACCESS_TEMPORARY;
     }
-    CODEC_COUNT(k, module->conditions, MAX_ITEMS);
+    CODEC_COUNT(k, module->conditions, MAX_LISTED);
     EACH (condition, module->conditions) {
         CODEC_FIELD(k, condition->span.line, 0, INT32_MAX);
         codec_expr(k, module, &condition->holds, 0);
@@ -158,7 +158,7 @@ static void codec_kernel(Codec *k, const Module *module, Kernel *kernel) {
 static void codec_entry(Codec *k, const Module *module, const Kernel *kernel, Entry *entry) {
     codec_string(k, &entry->symbol);
     CODEC_FIELD(k, entry->args_bytes, 0, MAX_ARGS_BYTES);
-    CODEC_COUNT(k, entry->args, MAX_ITEMS);
+    CODEC_COUNT(k, entry->args, MAX_LISTED);
     EACH (arg, entry->args) {
         CODEC_FIELD(k, arg->kind, 0, ARG_SCALAR);
         bool is_map = arg->kind == ARG_MAP, has_axis = arg->kind == ARG_STRIDE || arg->kind == ARG_LENGTH;

@@ -42,6 +42,24 @@ static MapShape map_shape(const TensorMap *map, const Tensor *tensor) {
     return shape;
 }
 
+/* In floating point, since a product of counts could wrap. */
+static double count_items(const Expr *items, const int64_t *dims) {
+    if (items->kind != EXPR_MUL) return (double)expr_eval(items, dims);
+    return count_items(items->left, dims) * count_items(items->right, dims);
+}
+
+static tilec_status check_items(const Launch *l, tilec_log **log) {
+    EACH (kernel, l->variant->plan.module->kernels) {
+        double items = (*kernel)->items ? count_items((*kernel)->items, l->call.dims) : 0;
+        if (items > MAX_ITEMS)
+            return log_fail(
+                log, TILEC_BAD_ARGUMENT,
+                "`parallel` in `%s` would have %.0f iterations, and the limit is %d; give each more to do, as with `tiles`",
+                l->kernel->signature.public.name, items, MAX_ITEMS);
+    }
+    return TILEC_OK;
+}
+
 static uint32_t grid_ctas(const Kernel *kernel, int resident_clusters, const int64_t *dims) {
     int64_t clusters = kernel->items ? expr_eval(kernel->items, dims) : resident_clusters;
     int64_t most = kernel->persistent ? resident_clusters : INT32_MAX / kernel_cluster(kernel);
@@ -119,7 +137,7 @@ static tilec_status resolve(Launch *l, tilec_kernel *kernel, tilec_device *devic
     if (device->ops->evaluate || l->call.idle) return TILEC_OK;
     TRY(variant_choose(kernel, device, &l->call, &l->variant, log));
     if (l->variant->has_temporaries) l->workspace_bytes = plan_place(l->variant->plan.module, &l->call, NULL);
-    return TILEC_OK;
+    return check_items(l, log);
 }
 
 static tilec_status take_workspace(Launch *l, const tilec_launch_options *options, tilec_log **log) {

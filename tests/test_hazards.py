@@ -81,3 +81,14 @@ def test_a_tile_past_the_limit_is_refused_in_the_users_words(tilec):
 def test_half_bytes_are_stored_at_the_very_end_of_an_allocation(worker, name):
     assert "red.global.or" in worker.call("emit", name, "ptx", "sm_90a")
     worker.call("execute", name, "sim", "sm_90a", 2, "eval", False)
+
+
+@pytest.mark.parametrize("size", [2**15, 2**32])
+def test_more_iterations_than_the_limit_are_refused_and_not_dropped(tilec, tmp_path, size):
+    source = tmp_path / "count.tile"
+    source.write_text(
+        "kernel count(x: i64[1], inout y: i64[1], out z: u8[0, N]) {\n"
+        "  parallel i in range(N), j in range(N) { atomic_add(y[0], x[0]) }\n}\n"
+    )
+    result = tilec("run", source, "--random", "--device", "sim", "--dim", f"N={size}", status=1)
+    assert f"would have {size * size} iterations, and the limit is 536870912" in result.stderr
