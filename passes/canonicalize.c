@@ -46,7 +46,7 @@ static Value *misses_extreme(Lowering *l, Value *tile, Value *best, Axes spread)
     Elem elem = tile->type.elem == ELEM_F64 ? ELEM_F64 : ELEM_F32;
     Value *unordered = make(l, OP_ISNAN, best, NULL);
     Value *bump = make_view(l, make_cast(l, unordered, elem), tile->type, spread);
-    Value *target = make_select(l, unordered, make_number(l, elem, 0x1p-100), make_cast(l, best, elem));
+    Value *wide = make_cast(l, best, elem), *target = make_select(l, unordered, make_number(l, elem, 0x1p-100), wide);
     Values sides = VALUES(make(l, OP_ADD, make_cast(l, tile, elem), bump), make_view(l, target, tile->type, spread));
     return build_value(&l->b, OP_NE, type_with_elem(tile->type, ELEM_BOOL), sides, &(Attrs){.natural = true});
 }

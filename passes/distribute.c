@@ -148,8 +148,8 @@ static Value *bind_clauses(Lowering *l, const Nest *nest, Value *item) {
         if (clause_cluster(l, clause) > 1) {
             Value *rank =
                 build_value(&l->b, OP_RANK, type_scalar(ELEM_I32), NO_VALUES, &(Attrs){.loop = clause->attrs.loop});
-            position = make(l, OP_ADD, make_with(l, OP_MUL, position, clause_cluster(l, clause)),
-                            make_cast(l, rank, ELEM_I64));
+            rank = make_cast(l, rank, ELEM_I64);
+            position = make(l, OP_ADD, make_with(l, OP_MUL, position, clause_cluster(l, clause)), rank);
         }
         Value *start = make(l, OP_ADD, make(l, OP_MUL, position, in[LOOP_STEP]), in[LOOP_LO]);
         if (clause_cluster(l, clause) > 1) exists = make(l, OP_AND, make(l, OP_LT, start, in[LOOP_HI]), exists);
@@ -185,9 +185,10 @@ static Value *paired_share(Lowering *l, Value *total) {
 }
 
 static Value *paired_item(Lowering *l, Value *done, Value *total) {
-    Value *pair = make(l, OP_MUL, make_with(l, OP_FLOORDIV, done, 2), make_index(l, OP_CLUSTERS));
+    Value *clusters = make_index(l, OP_CLUSTERS), *pair = make(l, OP_MUL, make_with(l, OP_FLOORDIV, done, 2), clusters);
     pair = make(l, OP_ADD, pair, make_index(l, OP_CLUSTER_ID));
-    return make(l, OP_MIN, make(l, OP_ADD, make_with(l, OP_MUL, pair, 2), make_with(l, OP_MOD, done, 2)), total);
+    Value *second = make_with(l, OP_MOD, done, 2);
+    return make(l, OP_MIN, make(l, OP_ADD, make_with(l, OP_MUL, pair, 2), second), total);
 }
 
 /* `state` holds this cluster's first item and how many it has done, and is left with those after the box. */
@@ -197,12 +198,12 @@ static void loop_over_box(Lowering *l, Nest *nest, Value *state[2]) {
     Value *total = count_items(l, nest), *clusters = make_index(l, OP_CLUSTERS);
     Value *lo = make_with(l, OP_MAX, make_cast(l, state[0], ELEM_I64), 0);
     bool paired = l->schedule->order == ORDER_PAIRED && !nest->groups;
-    Op *loop =
-        paired ? make_for(l, make_int(l, 0), paired_share(l, total), make_int(l, 1)) : make_for(l, lo, total, clusters);
+    Value *step = paired ? make_int(l, 1) : clusters, *hi = paired ? paired_share(l, total) : total;
+    Op *loop = make_for(l, paired ? make_int(l, 0) : lo, hi, step);
     loop->attrs.items = true;
     Value *ahead = make(l, OP_SUB, state[0], make_cast(l, divide(l, OP_MOD, total, clusters), ELEM_I32));
-    state[0] =
-        make_select(l, make_with(l, OP_LT, ahead, 0), make(l, OP_ADD, ahead, make_cast(l, clusters, ELEM_I32)), ahead);
+    Value *wrapped = make(l, OP_ADD, ahead, make_cast(l, clusters, ELEM_I32));
+    state[0] = make_select(l, make_with(l, OP_LT, ahead, 0), wrapped, ahead);
 
     Value *done = loop_add_carry(l, loop, state[1]), *item = loop_index(loop);
     state[1] = op_result(loop);

@@ -106,8 +106,8 @@ static void fill_by_tma(Lowering *l, const Site *site, const Op *load, Value *st
         Value *share = build_value(&l->b, OP_RANK, type_scalar(ELEM_I32), NO_VALUES, &(Attrs){.loop = site->multicast});
         first_row = make_with(l, OP_MUL, make_cast(l, share, ELEM_I64), rows /= size);
         for (int i = 0; i < size; i++) pattern |= 1 << (i * stride);
-        Value *lowest =
-            make(l, OP_SUB, make_cast(l, make_index(l, OP_RANK), ELEM_I32), make_with(l, OP_MUL, share, stride));
+        Value *above = make_with(l, OP_MUL, share, stride);
+        Value *lowest = make(l, OP_SUB, make_cast(l, make_index(l, OP_RANK), ELEM_I32), above);
         ranks = size == l->kernel->cluster ? make_i32(l, pattern) : make(l, OP_SHL, make_i32(l, pattern), lowest);
     }
     int box_rows = rows / (int)ceil_div(rows, MAX_BOX_ROWS);
@@ -158,7 +158,8 @@ static void fill_by_team(Lowering *l, const Site *site, Op *load, Value *window,
          fewer -= least)
         if (rows % fewer == 0) step = fewer;
     if (step < rows && !divides_outside(tile, load->parent, &(int){64})) {
-        Op *loop = make_for(l, make_int(l, 0), make_int(l, rows), make_int(l, step));
+        Value *stride = make_int(l, step), *end = make_int(l, rows);
+        Op *loop = make_for(l, make_int(l, 0), end, stride);
         Builder outside = l->b;
         place_at_start(l, loop->blocks[0]);
         Value *piece = resample(l, tile, outer, loop_index(loop), 1, step);

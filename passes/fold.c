@@ -87,8 +87,8 @@ static Value *fold_division(Lowering *l, Op *op, Value *a, Value *b) {
     if (op->kind == OP_CDIV) {
         if (natural && a->type.elem == ELEM_I64 && x.hi < INT64_MAX - y.hi)
             return make(l, OP_FLOORDIV, make(l, OP_ADD, a, make_with(l, OP_SUB, b, 1)), b);
-        Value *inexact = make_with(l, OP_NE, make(l, OP_MOD, a, b), 0);
-        return make(l, OP_ADD, make(l, OP_FLOORDIV, a, b), make_cast(l, inexact, a->type.elem));
+        Value *inexact = make_cast(l, make_with(l, OP_NE, make(l, OP_MOD, a, b), 0), a->type.elem);
+        return make(l, OP_ADD, make(l, OP_FLOORDIV, a, b), inexact);
     }
     if (natural && x.hi < y.lo) return mod ? a : make_number(l, a->type.elem, 0);
     op->attrs.natural |= natural;

@@ -106,7 +106,9 @@ Table find_users(Lowering *l); /* an Ops * for each value that has any */
 Ops users_of(const Table *users, const Value *value);
 Op *only_user(const Table *users, const Value *value);
 
-/* make.c and fold.c: constructors that simplify as they build. Operands are scalars or tiles of one shape. */
+/* make.c and fold.c: constructors that simplify as they build. Operands are scalars or tiles of one shape.
+ * At most one argument of a call may build ops: C leaves their order open, and the IR would differ between compilers.
+ */
 Value *make_int(Lowering *l, int64_t value); /* i64 */
 Value *make_i32(Lowering *l, int64_t value);
 Value *make_number(Lowering *l, Elem elem, double value);

@@ -139,8 +139,8 @@ static Value *guard_extract(Lowering *l, const Op *op) {
     Type type = op_result(op)->type;
     Len len = tile->type.lens[op->attrs.axis];
     Value *length = tile_length(l, len);
-    Value *inside = make(l, OP_AND, make(l, OP_LE, make_int(l, 0), position),
-                         make(l, OP_LT, position, length ? length : make_int(l, len.size)));
+    Value *below = make(l, OP_LT, position, length ? length : make_int(l, len.size));
+    Value *inside = make(l, OP_AND, make(l, OP_LE, make_int(l, 0), position), below);
     position = make_select(l, inside, position, make_int(l, 0));
     Value *piece = resample(l, tile, op->attrs.axis, position, 1, 1);
     piece = piece ? make_view(l, piece, type, axes_without(tile->type.rank, op->attrs.axis))

@@ -188,8 +188,8 @@ static Value *operand_piece(Inference *s, const Operand *operand, const Tiling *
     start += operand->start;
     if (value_op(value, OP_SHARED_LOAD)) value = value->op->operands.at[0];
     if (value->type.shared) {
-        Value *window =
-            window_at(l, window_at(l, value, side, make_i32(l, first), size), !side, make_i32(l, start), depth);
+        Value *along = make_i32(l, start);
+        Value *window = window_at(l, window_at(l, value, side, make_i32(l, first), size), !side, along, depth);
         bool in_place = operand->value->type.shared && tiling->atom->family != FAMILY_SYNC;
         return in_place ? window : read_shared(l, window, tiling_layout(l, tiling, fragment, depth));
     }

@@ -174,7 +174,8 @@ static void build_copies(Lowering *l, Copies copies) {
     }
     Loop *loop = arena_copy(l->arena, &(Loop){"item"}, sizeof *loop);
     PUSH(l->arena, l->module->loops, loop);
-    Op *clause = make_for(l, make_int(l, 0), total, make_int(l, 1));
+    Value *step = make_int(l, 1);
+    Op *clause = make_for(l, make_int(l, 0), total, step);
     clause->kind = OP_PARALLEL;
     clause->attrs.loop = loop;
     place_at_start(l, clause->blocks[0]);

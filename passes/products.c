@@ -59,7 +59,8 @@ static Operand operand_of(Lowering *l, Value *value, int axis) {
 
 static Value *multiply_out(Lowering *l, Value *values, Value *scale, Elem elem) {
     Elem in = elem == ELEM_F16 || target_has(l->target, CAP_TMA) ? elem : ELEM_F32;
-    return make_cast(l, make(l, OP_MUL, make_cast(l, values, in), make_cast(l, scale, in)), elem);
+    scale = make_cast(l, scale, in);
+    return make_cast(l, make(l, OP_MUL, make_cast(l, values, in), scale), elem);
 }
 
 static void absorb_scale(Lowering *l, Operand *operand, Elem elem) {
@@ -142,7 +143,10 @@ static Value *strip_factor(Lowering *l, const Operand *operand, int start, Type 
     if (!scale) scale = make_slice(l, operand->scale, axis, start, 1);
     scale = make_cast(l, make_view(l, scale, type_without(scale->type, axis), axes_without(2, axis)), ELEM_F32);
     Value *length = start ? tile_length(l, operand->values->type.lens[axis]) : NULL;
-    if (length) scale = make_select(l, make(l, OP_LT, make_int(l, start), length), scale, make_number(l, ELEM_F32, 0));
+    if (length) {
+        Value *zero = make_number(l, ELEM_F32, 0);
+        scale = make_select(l, make(l, OP_LT, make_int(l, start), length), scale, zero);
+    }
     return make_along(l, scale, !axis, result);
 }
 

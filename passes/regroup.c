@@ -45,8 +45,8 @@ static bool scale_can_wait(const Table *users, const Value *tile, int links) {
 
 /* A maximum and a mask of -inf commute only with a factor that is positive and finite. Any other is applied at once. */
 static Value *make_positive(Lowering *l, Value *tile, Value *scale, Value **positive) {
-    Value *tame = make(l, OP_AND, make(l, OP_LT, make_number(l, ELEM_F32, 0x1p-20), scale),
-                       make(l, OP_LT, scale, make_number(l, ELEM_F32, 0x1p20)));
+    Value *bounded = make(l, OP_LT, scale, make_number(l, ELEM_F32, 0x1p20));
+    Value *tame = make(l, OP_AND, make(l, OP_LT, make_number(l, ELEM_F32, 0x1p-20), scale), bounded);
     *positive = make_select(l, tame, scale, make_number(l, ELEM_F32, 1));
     Op *branch = make_if(l, tame);
     place_before(l, branch->blocks[1]->last);
@@ -72,8 +72,9 @@ static bool tops(const Value *shift, const Value *tile, const Value *scale, cons
 static Value *exponent_rate(Lowering *l, Value *shift, bool scaled) {
     Value *size = make(l, OP_ABS, shift, NULL), *limit = make_number(l, ELEM_F32, 0x1p24);
     Value *usual = make_number(l, ELEM_F32, M_LOG2E);
-    if (!scaled) return make_select(l, make(l, OP_LT, size, limit), usual, make_number(l, ELEM_F32, 1));
-    return make(l, OP_MAX, make(l, OP_MIN, make(l, OP_DIV, limit, size), usual), make_number(l, ELEM_F32, 0x1p-104));
+    Value *least = make_number(l, ELEM_F32, scaled ? 0x1p-104 : 1);
+    if (!scaled) return make_select(l, make(l, OP_LT, size, limit), usual, least);
+    return make(l, OP_MAX, make(l, OP_MIN, make(l, OP_DIV, limit, size), usual), least);
 }
 
 static Value *fuse_exponent(Lowering *l, Value *tile, Value *scale, const Op *broadcast) {

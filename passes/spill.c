@@ -58,9 +58,10 @@ Value *gather_reshape(Inference *s, const Op *reshape, const Layout *layout) {
     Lowering *l = s->l;
     Type to = op_result(reshape)->type, from = reshape->operands.at[0]->type;
     Value *operands[1 + MAX_RANK] = {spill_home(s, reshape->operands.at[0])}, *flat = make_i32(l, 0);
-    for (int axis = 0; axis < to.rank; axis++)
-        flat = make(l, OP_ADD, make_with(l, OP_MUL, flat, to.lens[axis].size),
-                    make_along(l, make_iota(l, ELEM_I32, to.lens[axis]), axis, to));
+    for (int axis = 0; axis < to.rank; axis++) {
+        Value *index = make_along(l, make_iota(l, ELEM_I32, to.lens[axis]), axis, to);
+        flat = make(l, OP_ADD, make_with(l, OP_MUL, flat, to.lens[axis].size), index);
+    }
     for (int axis = from.rank - 1; axis >= 0; axis--) {
         operands[1 + axis] = in_layout(s, make_with(l, OP_MOD, flat, from.lens[axis].size), layout);
         flat = make_with(l, OP_FLOORDIV, flat, from.lens[axis].size);

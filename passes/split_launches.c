@@ -64,7 +64,8 @@ static Value *add_part_clause(Lowering *l, Op *outermost) {
     l->schedule->loops = memcpy(plans, l->schedule->loops, loop->index * sizeof *plans);
     plans[loop->index] = (LoopPlan){.size = 1, .cluster = 1};
     place_before(l, outermost);
-    Op *clause = make_for(l, make_int(l, 0), make_int(l, l->schedule->split), make_int(l, 1));
+    Value *step = make_int(l, 1), *count = make_int(l, l->schedule->split);
+    Op *clause = make_for(l, make_int(l, 0), count, step);
     clause->kind = OP_PARALLEL;
     clause->attrs.loop = loop;
     op_move(outermost, clause->blocks[0], clause->blocks[0]->last);
