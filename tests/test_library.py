@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from library import formats
-from library.checks import LIBRARY_CASES, MAIN_CASES, TARGETS
+from library.checks import LARGE, LIBRARY_CASES, MAIN_CASES, TARGETS
 from library.native import ROOT
 
 # Bytes of shared memory that one CTA may have, from the CUDA programming guide's table of compute capabilities.
@@ -128,7 +128,8 @@ def test_code_fits_hopper(worker, ptxas, name):
 
 @pytest.mark.parametrize(("name", "target", "patterns"), MEANT, ids=[f"{name}-{target}" for name, target, _ in MEANT])
 def test_code_holds_the_instructions_that_were_meant(worker, name, target, patterns):
-    ptx = worker.call("emit", name, "ptx", target)
+    # With fewer rows, a kernel that is parallel only along M rightly fills the SMs with tiles too short for WGMMA.
+    ptx = worker.call("emit", name, "ptx", target, True, LARGE | {"M": 16384})
     assert [pattern for pattern in patterns if not re.search(pattern, ptx)] == []
 
 

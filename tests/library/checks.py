@@ -48,12 +48,12 @@ def execute(name, kind, target, sm_count=FEW_SMS, twin="eval", guarded=True, pin
     return ""
 
 
-def emit(name, kind, target, large=True):
+def emit(name, kind, target, large=True, sizes=LARGE):
     """The code for dense tensors that are large, or else of the case's own size."""
     case = ALL_CASES[name]
     with open_kernel(case) as kernel:
         kept = kernel.fixed_dims(case.dims) | {dim for dim, size in case.dims.items() if size <= 3 or not large}
-        dims = {dim: size if dim in kept else LARGE.get(dim, size) for dim, size in case.dims.items()}
+        dims = {dim: size if dim in kept else sizes.get(dim, size) for dim, size in case.dims.items()}
         layouts = {param: ",".join(map(str, view.order)) for param, view in case.views.items() if view.order}
         return kernel.emit(kind, target, dims, layouts)
 
