@@ -104,7 +104,7 @@ static void propose(Search *s, int per_thread, Candidates *list) {
         s->draft.warps *= 2;
     fill_tiles(s, s->draft.warps * WARP_LANES * per_thread);
     if (per_thread == ELEMENTS_PER_THREAD) occupy(s);
-    while (!s->pinned->warps && s->draft.warps > 1 && largest_tile(s) <= s->draft.warps * WARP_LANES / 2)
+    while (!s->pinned->warps && s->draft.warps > 1 && largest_tile(s) <= s->draft.warps * WARP_LANES / 2.0)
         s->draft.warps /= 2;
     draft_propose(s, list);
 }
