@@ -88,9 +88,8 @@ API char *model_propose(const Case *of, const Sample *centre, int count) {
     EACH (candidate, list) {
         if (!candidate->estimate.stages || candidate->estimate.registers > candidate->estimate.register_limit + 16)
             continue;
-        Pins pins = schedule_pins(&scratch, profile->hir, &candidate->schedule);
-        EACH (pin, pins) pin_print(&text, pin), text_printf(&text, "; ");
-        text_printf(&text, "%s.stages = %d\n", profile->hir->loops.at[profile->products.at[0].loop]->name,
+        pins_print(&text, schedule_pins(&scratch, profile->hir, &candidate->schedule));
+        text_printf(&text, "; %s.stages = %d\n", profile->hir->loops.at[profile->products.at[0].loop]->name,
                     candidate->estimate.stages);
     }
     return (char *)text_string(&text);

@@ -9,6 +9,7 @@
     X(run)                                                                                                             \
     X(check)                                                                                                           \
     X(bench)                                                                                                           \
+    X(tune)                                                                                                            \
     X(build)                                                                                                           \
     X(analyze)                                                                                                         \
     X(schedule)                                                                                                        \

@@ -21,5 +21,7 @@ cli_sources = tensor_file_sources + files(
   'ptxas.c',
   'random.c',
   'run.c',
+  'timing.c',
+  'tune.c',
   'value.c',
 )

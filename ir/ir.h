@@ -300,6 +300,7 @@ void module_print(Text *out, const Module *module);
 void type_print(Text *out, const Type *type);
 void layout_print(Text *out, const Layout *layout);
 void pin_print(Text *out, const Pin *pin); /* as in a schedule block */
+void pins_print(Text *out, Pins pins);     /* on one line */
 /* NULL, or the op and the rule that it breaks. `finished` adds the rules of final HIR, or TIR if there is a target, to
  * those that hold between passes: blocks end in yields, definitions reach their uses, element types and shapes agree.
  */

@@ -280,6 +280,13 @@ void pin_print(Text *out, const Pin *pin) {
     if (pin->count != 1) text_printf(out, ")");
 }
 
+void pins_print(Text *out, Pins pins) {
+    EACH (pin, pins) {
+        if (pin != pins.at) text_printf(out, "; ");
+        pin_print(out, pin);
+    }
+}
+
 static void schedule_print(Printer *p, const ScheduleBlock *schedule) {
     SAY(p, "schedule");
     if (schedule->on) SAY(p, " on %s", schedule->on->name);

@@ -14,10 +14,25 @@ typedef struct {
     int room;
 } Shortlist;
 
+/* The best of thousands of predictions tends to be one that errs low. So a schedule must win by a margin if it has a
+ * feature on which the model errs most. */
+static double doubt(const Search *s) {
+    static const double slight = 1.02, strong = 1.06;
+    const ProductProfile *first = &s->profile->products.at[0];
+    const Schedule *draft = &s->draft;
+    int rows = len_at(first->m, draft), area = rows * len_at(first->n, draft);
+    bool converts = !first->chained && (first->computed[0] || first->computed[1]);
+    bool odd = area & (area - 1), needless_swap = draft->swap && rows % GROUP_ROWS == 0 && !converts;
+    bool crowded =
+        converts ? draft->occupancy > 1 || draft->warps > 8 : draft->occupancy > 2 && !s->profile->reduces_rows;
+    return (odd || needless_swap ? slight : 1) * (crowded ? strong : 1);
+}
+
 static Estimate judge(Search *s) {
     draft_pin(s);
     Estimate e = estimate(s->profile, &s->draft);
     if (!draft_is_coherent(s)) e.microseconds *= incoherent;
+    e.microseconds *= doubt(s);
     return e;
 }
 
@@ -44,6 +59,18 @@ static double count_items(const Search *s) {
     return items;
 }
 
+static bool has_even_tiles(const Search *s, Part part) {
+    for (int i = s->profile->clause_count; i--;)
+        if (s->parts[i] == part) return fmod(ceil(s->profile->loops[i].extent / s->draft.loops[i].size), 2) == 0;
+    return false;
+}
+
+/* One that leaves no CTA without a partner; then, the one that shares the larger operand. */
+static Part side_to_pair(const Search *s, int rows, int columns) {
+    bool even_rows = has_even_tiles(s, PART_M), even_columns = has_even_tiles(s, PART_N);
+    return (even_rows == even_columns || s->values->pair ? columns >= rows : even_rows) ? PART_M : PART_N;
+}
+
 /* Small tiles get deep stages, few items a split, and many a cluster that shares the larger operand. */
 static void seed(Search *s, Shortlist *seeds, Team team, int rows, int columns) {
     Schedule *draft = &s->draft;
@@ -62,9 +89,7 @@ static void seed(Search *s, Shortlist *seeds, Team team, int rows, int columns) 
     if (split > MAX_CLUSTER) split = split < 2 * MAX_CLUSTER ? MAX_CLUSTER : 1 << (int)log2(split);
     while (split > 1 && !set_split(s, split)) split = split > MAX_CLUSTER ? split / 2 : split - 1;
     if (split <= 1)
-        set_split(s, 1), set_cluster(s, share >= 1 && !s->values->pair ? PART_OTHER
-                                        : columns >= rows              ? PART_M
-                                                                       : PART_N);
+        set_split(s, 1), set_cluster(s, share >= 1 && !s->values->pair ? PART_OTHER : side_to_pair(s, rows, columns));
 
     set_turns(s, draft->overlap);
     apply_rules(s);
@@ -74,7 +99,8 @@ static void seed(Search *s, Shortlist *seeds, Team team, int rows, int columns) 
 static void seed_teams(Search *s, Shortlist *seeds) {
     static const Team grouped[] = {{8, MAINLOOP_COOPERATIVE, 1},  {4, MAINLOOP_COOPERATIVE, 1},
                                    {4, MAINLOOP_COOPERATIVE, 2},  {4, MAINLOOP_PINGPONG, 1},
-                                   {12, MAINLOOP_COOPERATIVE, 1}, {16, MAINLOOP_COOPERATIVE, 1}};
+                                   {12, MAINLOOP_COOPERATIVE, 1}, {16, MAINLOOP_COOPERATIVE, 1},
+                                   {4, MAINLOOP_COOPERATIVE, 4}};
     static const Team plain[] = {{8, MAINLOOP_PLAIN, 1}, {4, MAINLOOP_PLAIN, 2}};
     const ProductProfile *first = &s->profile->products.at[0];
     bool rings = target_has(s->profile->request->target, CAP_CP_ASYNC), groups = first->family == FAMILY_WGMMA;
@@ -82,6 +108,7 @@ static void seed_teams(Search *s, Shortlist *seeds) {
         lead = s->draft.swap ? columns : rows;
     for (int i = 0; i < (!rings ? COUNT(plain) : groups ? COUNT(grouped) : 3); i++) {
         Team team = rings ? grouped[i] : plain[i];
+        if (s->profile->reduces_rows ? team.warps == 12 && !s->any_pinned : team.occupancy > 2) continue;
         if (team.warps > 8 && lead % (team.warps / 4 * GROUP_ROWS)) continue;
         for (int overlap = 0; overlap < 2; overlap++)
             if (set_overlap(s, overlap) || !overlap) seed(s, seeds, team, rows, columns);
@@ -108,11 +135,12 @@ static void seed_orientations(Search *s, Shortlist *seeds) {
     bool odd_rows = rows & (rows - 1), odd_columns = columns & (columns - 1);
     if (!forced && (groups ? odd_columns && rows <= GROUP_ROWS / 2 && columns % GROUP_ROWS : odd_rows && odd_columns))
         return;
-    for (int swap = 0; swap <= (groups && !s->profile->reduces_rows); swap++) {
+    bool may_swap = groups && !s->profile->reduces_rows;
+    for (int swap = 0; swap <= may_swap; swap++) {
         s->draft.swap = s->pinned->swap ? s->values->swap : swap;
         if (first->family == FAMILY_UMMA && !forced && swap != (rows < TENSOR_LANES && rows < columns)) continue;
         bool whole = (s->draft.swap ? columns : rows) % GROUP_ROWS == 0;
-        if (forced || !groups || whole || (!s->draft.swap && (!open_rows || rows == 16 || rows == 32)))
+        if (forced || !groups || whole || (!s->draft.swap && (!open_rows || (rows <= GROUP_ROWS / 2 && !may_swap))))
             seed_teams(s, seeds);
     }
 }
@@ -120,8 +148,16 @@ static void seed_orientations(Search *s, Shortlist *seeds) {
 static Shortlist find_seeds(Search *s, int count) {
     static const int fine[] = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256};
     static const int coarse[] = {16, 32, 64, 96, 128, 192, 256};
+    static const int doubling[] = {16, 32, 64, 128, 256};
     bool groups = atom_is_described(s->profile->products.at[0].atom);
-    const int *sizes = groups ? fine : coarse, size_count = groups ? COUNT(fine) : COUNT(coarse);
+    bool reduces =
+        s->profile->reduces_rows; /* a tile that overhangs then needs masks in the loop, so sizes stay round */
+    const int *sizes = reduces  ? doubling
+                       : groups ? fine
+                                : coarse,
+              size_count = reduces  ? COUNT(doubling)
+                           : groups ? COUNT(fine)
+                                    : COUNT(coarse);
     Shortlist seeds = {.room = count};
     draft_reset(s);
     set_order(s, ORDER_LONGEST);
@@ -200,7 +236,8 @@ Candidates neighbour_schedules(Arena *arena, const Profile *profile, const Sched
                                const Schedule *centre) {
     Search s = search_new(arena, profile, values, pinned);
     Candidates list = {0};
-    for (const Move *move = moves; profile->products.count && move < moves + move_count; move++)
+    if (!profile->products.count) return propose_resized(&s, centre, &list), list;
+    for (const Move *move = moves; move < moves + move_count; move++)
         for (int i = 0; i < move->count; i++) {
             draft_set(&s, centre);
             if (move->set(&s, move->values[i]) && (draft_pin(&s), draft_is_coherent(&s))) draft_propose(&s, &list);

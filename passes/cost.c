@@ -15,12 +15,14 @@ const Costs fitted_costs = {
 
 enum {
     WORKING_REGISTERS = 32,
+    GROUP_REGISTERS = 4,   /* for walking through groups */
     RESERVED_BYTES = 1024, /* of shared memory, for each CTA */
     BARRIER_BYTES = 256,
     CALIBRATED_FLOPS = 4096, /* in a cycle of one SM */
     GPC_SMS = 16,            /* a cluster lies within one group of SMs, and some groups are short */
 };
 static const double sms_in_whole_gpcs = 0.91, unfit = 100;
+static const double first_spill = 1.2, further_spill = 0.01; /* slowdown, and more for each register too many */
 
 typedef struct {
     const Profile *profile;
@@ -90,17 +92,20 @@ static double compute_cycles(const Model *m, double together) {
            waits = d->steps * (k->step + (d->cluster > d->peers) * k->multicast_step);
     double chain = d->stalls ? products + waits + own_alu - hidden + d->stalls
                              : overlapped(products + own_alu, waits + d->instructions * k->instruction, k->chain_clash);
-    return overlapped(units, chain, k->chain_clash) *
-           (1 + (d->cluster > d->peers) * (d->stalls ? k->lockstep_stalling : k->lockstep));
+    if (d->reductions && m->groups == 3) units *= k->three_groups, chain *= k->three_groups;
+    return overlapped(units, chain, k->chain_clash) * (1 + (d->cluster > d->peers) * (d->nested   ? k->lockstep_nested
+                                                                                      : d->stalls ? k->lockstep_stalling
+                                                                                                  : k->lockstep));
 }
 
 /* The same loops, if only their loads took time. */
 static double feed_cycles(const Model *m, double together, double compute) {
     const Costs *k = m->k;
     const Demand *d = &m->d;
-    double path = together * MAX(d->received * k->inflow_per_byte, d->lines * k->line) / m->width *
-                  (d->cluster > 1 ? k->cluster_inflow : 1);
     double misses = MIN(1, d->memory_bytes / MAX(1, d->requested * d->items));
+    double path = (1 + misses * k->miss_inflow) * together * MAX(d->received * k->inflow_per_byte, d->lines * k->line) /
+                  m->width * (d->cluster > 1 ? k->cluster_inflow : 1);
+
     double latency = k->latency + k->miss_latency * sqrt(misses) + (d->cluster > d->peers) * k->multicast_latency;
     if (m->s->mainloop == MAINLOOP_PLAIN) return compute + path + d->steps * latency / 2;
     double ring = (MAX(d->steps - m->stages, 0) * latency + path / together + k->stages_held * compute / d->rings) /
@@ -124,7 +129,7 @@ static double round_cycles(const Model *m, double ctas, bool last) {
     else if (!last) busy += m->after;
     double sm = overlapped(busy, feed_cycles(m, together, compute), k->feed_clash);
     double l2 = ctas * (m->d.requested + m->d.stored) * k->l2_per_byte / m->profile->sm_count / m->width;
-    return overlapped(sm, overlapped(l2, m->memory * ctas / m->d.items, k->l2_clash), k->chip_clash);
+    return overlapped(sm, overlapped(l2, m->memory * ctas / m->d.items + k->l2_delay * l2, k->l2_clash), k->chip_clash);
 }
 
 static double grid_cycles(const Model *m) {
@@ -142,7 +147,8 @@ static double grid_cycles(const Model *m) {
 static double memory_cycles(const Model *m) {
     const Target *target = m->profile->request->target;
     double in_flight = m->stages * m->d.stage_bytes * MIN(m->d.items, m->slots) / m->profile->sm_count / (128 << 10);
-    double slowdown = m->k->memory_slowdown + m->d.pollutes * m->k->eviction + in_flight * m->k->queueing;
+    double slowdown = m->k->memory_slowdown + m->d.evicts * m->k->eviction + in_flight * m->k->queueing +
+                      MAX(0, 1 - m->d.items / m->profile->sm_count) * m->k->idle_sms;
     return m->d.memory_bytes / target->memory_gb_per_s * target->clock_ghz * m->k->boost * slowdown;
 }
 
@@ -195,7 +201,7 @@ Estimate estimate(const Profile *profile, const Schedule *s) {
                .groups = MAX(1, s->warps / 4),
                .width = MAX(1, target->f16_flops_per_clock / CALIBRATED_FLOPS)};
     Estimate e = {.items = m.d.items,
-                  .registers = (int)MIN(m.d.registers, 1 << 20) + WORKING_REGISTERS,
+                  .registers = (int)MIN(m.d.registers, 1 << 20) + WORKING_REGISTERS + m.d.grouped * GROUP_REGISTERS,
                   .register_limit = register_limit(target, s, m.d.widest_sum),
                   .stage_bytes = (int)MIN(m.d.stage_bytes, 1 << 30),
                   .stages = m.stages = stages_that_fit(&m)};
@@ -203,7 +209,7 @@ Estimate estimate(const Profile *profile, const Schedule *s) {
     m.memory = memory_cycles(&m);
     m.after = epilogue_cycles(&m);
     double cycles = overlapped((edge_cycles(&m) + grid_cycles(&m)) / m.k->boost, energy_cycles(&m), m.k->energy_clash);
-    if (e.registers > e.register_limit) cycles *= 1.2 + (e.registers - e.register_limit) * m.k->spill;
+    if (e.registers > e.register_limit) cycles *= first_spill + (e.registers - e.register_limit) * further_spill;
     bool fits = e.stages && (m.d.sum_columns + m.d.scale_columns) * s->occupancy <= TENSOR_COLUMNS;
     e.microseconds = cycles * (fits ? 1 : unfit) / target->clock_ghz / 1000;
     return e;

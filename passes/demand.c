@@ -28,10 +28,13 @@ static void tally_loop(Tally *t, int index) {
     double step = s->loops[index].size * cluster * split, extent = loop->extent, whole = ceil(extent / step),
            trips = whole;
     if (loop->follows >= 0) {
-        extent += s->loops[loop->follows].size / 2.0;
-        trips = extent / step + (s->loops[loop->follows].size % (int)step ? 0.5 : 0);
+        extent = extent / filled_of(t, loop->follows) + s->loops[loop->follows].size / 2.0;
+        bool misfit = s->loops[loop->follows].size % (int)step;
+        trips = extent / step + misfit * 0.5;
+        t->demand->stalls += misfit * t->costs->misfit;
         t->demand->longest = MAX(1, ceil(2 * loop->extent / step) / trips);
     } else if (loop->ragged) {
+        t->demand->grouped |= loop->parallel;
         trips += t->profile->unevenness * (1 / (1 - exp(-step / extent)) - whole);
     }
     trips = MAX(trips, 1);
@@ -70,9 +73,10 @@ static void spread_over_groups(Tally *t, const ProductProfile *product, Shape *s
     shape->reads = blocks * shape->n + (a_in_registers && product->chained ? 0 : shape->m * along_n);
     shape->instructions = blocks / along_m * k * product->bits / 256;
     if (along_n > 1 && a_in_registers) shape->slowdown = 2;
+    if (along_n > 1 && product->chained) t->demand->stalls += times * t->costs->handover;
     if (a_in_registers) shape->fragments = shape->m * k * product->bits / 32 * along_n;
     if (a_in_registers && !product->chained) {
-        t->demand->alu += times * shape->m * along_n * k * t->costs->conversion;
+        t->demand->alu += times * (shape->m * along_n * k * t->costs->conversion + t->costs->conversion_step);
         t->demand->stalls += times * t->costs->conversion_stall;
     }
     if (product->computed[!s->swap]) {
@@ -137,7 +141,8 @@ static double tally_promotion(Tally *t, const ProductProfile *product, const Sha
     double elements = shape->m * shape->n, strips = times_of(t, product->loop) * ceil(shape->k / PROMOTION_DEPTH);
     int run = shape->columns.loop ? t->profile->loops[shape->columns.loop->index].scale_run : 0;
     int passes = elements / (t->schedule->warps * WARP_LANES) > ROOMY_REGISTERS ? 2 : 1;
-    bool by_column = run && run < GROUP_ROWS, straddles = run && run % (int)shape->n && (int)shape->n % run;
+    bool by_column = run && run < GROUP_ROWS;
+    int64_t straddles = run && run % (int)shape->n && (int)shape->n % run ? (int)shape->n / gcd((int)shape->n, run) : 0;
     t->demand->alu += strips * elements *
                       (t->costs->promotion + (by_column ? t->costs->column_scale : straddles * t->costs->straddle));
     t->demand->stalls += strips * passes * t->costs->promotion_stall;
@@ -174,7 +179,7 @@ static void tally_product(Tally *t, const ProductProfile *product) {
         d->stalls += times * t->costs->drain;
     double carried = carried_words(t, product->loop);
     /* Under `overlap` a chained product's A stays in registers while the first product runs again. */
-    double handover = s->overlap && !product->accumulates ? sum / 2 : 0;
+    double handover = s->overlap && !product->accumulates ? sum * 3 / 4 : 0;
     d->registers =
         MAX(d->registers, (MAX(carried + scratch, sum) + shape.fragments + handover) / (s->warps * WARP_LANES));
     d->sum_bytes = MAX(d->sum_bytes, 4 * carried);
@@ -224,7 +229,7 @@ static double tally_load(Tally *t, const AccessProfile *access, double bytes) {
     if (access->operand || !profile->products.count) {
         double line = line_bytes(t, access);
         d->received += bytes * times;
-        d->requested += wanted / sharers;
+        d->requested += wanted / sharers * (access->mappable ? 1 : t->costs->odd_rows);
         d->lines += bytes * times / line / sharers;
         double readers = wanted / sharers * d->items / access->tensor_bytes;
         if (readers > 1 && access->tensor_bytes > profile->request->target->l2_bytes / 4.0)
@@ -245,28 +250,27 @@ static void tally_access(Tally *t, const AccessProfile *access) {
     d->memory_bytes += MIN(moved, access->tensor_bytes) * (access->writes ? t->costs->write_weight : 1);
     if (access->operand && (access->packed || !access->mappable))
         d->launches++, d->side_bytes += 4 * access->tensor_bytes; /* it is packed */
-    if (is_streamed(t->profile, t->schedule, access))
-        d->pollutes |= t->schedule->params[access->param->index].cache != HINT_EVICT_FIRST;
+    d->evicts |= t->schedule->params[access->param->index].cache == HINT_EVICT_FIRST;
+}
+
+/* Such work is done on packed pairs, a fragment at a time. */
+static bool prepares_operand(const Profile *profile, const WorkProfile *work) {
+    EACH (product, profile->products)
+        for (int i = 0; product->k.loop && !product->chained && i < work->words.count; i++)
+            if (work->words.loops[i] == product->k.loop->index) return true;
+    return false;
 }
 
 static void tally_work(Tally *t, const WorkProfile *work) {
     Demand *d = t->demand;
     double elements = volume_at(&work->words, t->schedule), times = times_of(t, work->loop);
     double cycles = times * elements * MAX(work->alu * t->costs->alu, work->special * t->costs->special);
-    d->registers = MAX(d->registers, elements / (t->schedule->warps * WARP_LANES));
+    if (prepares_operand(t->profile, work)) cycles *= t->costs->operand_work;
+    else d->registers = MAX(d->registers, elements / (t->schedule->warps * WARP_LANES));
     if (!is_sequential(t, work->loop)) return (void)(d->alu_after += cycles / t->schedule->split);
     d->alu += cycles;
     if (t->profile->reduces_rows) d->reductions = MAX(d->reductions, times);
     d->nested |= times < d->steps;
-}
-
-bool is_streamed(const Profile *profile, const Schedule *schedule, const AccessProfile *access) {
-    if (!access->operand || access->tensor_bytes < profile->request->target->l2_bytes / 16.0) return false;
-    for (int i = access->loop; i >= 0; i = profile->loops[i].parent)
-        if (!(access->varies & loop_bit(i)) &&
-            profile->loops[i].extent > schedule->loops[i].size * schedule->loops[i].cluster)
-            return false;
-    return true;
 }
 
 Demand demand_of(const Profile *profile, const Schedule *schedule) {

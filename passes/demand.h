@@ -26,7 +26,8 @@ typedef struct {
     double stored, staged, chunks; /* bytes; those of them that leave through shared memory, and in how many pieces */
     double unaligned;              /* stored bytes that TMA cannot take */
     double memory_bytes;           /* to and from device memory, over the whole grid */
-    bool pollutes;                 /* L2, with data that is read once */
+    bool evicts;                   /* some operand from L2 early */
+    bool grouped;                  /* its clauses' bounds come from memory */
 
     double registers, sum_bytes;       /* for a thread; and the team's sums */
     double stage_bytes, other_bytes;   /* of shared memory */

@@ -1,25 +1,16 @@
 /* The schedule that a search is working on. */
 #include "passes/search.h"
 
-static bool has_pins(const Module *hir, const Schedule *pinned) {
-    static const LoopPlan open_loop;
-    static const ParamPlan open_param;
-    Schedule open = {pinned->loops, pinned->params};
-    bool any = memcmp(&open.warps, &pinned->warps, offsetof(Schedule, depth) - offsetof(Schedule, warps)) != 0;
-    for (int i = 0; i < hir->loops.count; i++) any |= memcmp(&pinned->loops[i], &open_loop, sizeof open_loop) != 0;
-    for (int i = 0; i < hir->params.count; i++) any |= memcmp(&pinned->params[i], &open_param, sizeof open_param) != 0;
-    return any;
-}
-
 Search search_new(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned) {
     const Module *hir = profile->hir;
+    Schedule blank = schedule_new(arena, hir);
     Part *parts = NEW_ARRAY(arena, Part, hir->loops.count);
     EACH (product, profile->products) {
         const Loop *loops[] = {[PART_K] = product->k.loop, [PART_N] = product->n.loop, [PART_M] = product->m.loop};
         for (Part part = PART_K; part <= PART_M; part++)
             if (loops[part] && parts[loops[part]->index] <= PART_K) parts[loops[part]->index] = part;
     }
-    return (Search){arena, profile, hir, values, pinned, parts, has_pins(hir, pinned), schedule_new(arena, hir)};
+    return (Search){arena, profile, hir, values, pinned, parts, !schedule_equal(hir, pinned, &blank), blank};
 }
 
 void draft_pin(Search *s) {

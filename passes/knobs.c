@@ -51,6 +51,12 @@ Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule
     return copy;
 }
 
+bool schedule_equal(const Module *hir, const Schedule *a, const Schedule *b) {
+    return !memcmp(&a->warps, &b->warps, offsetof(Schedule, depth) - offsetof(Schedule, warps)) &&
+           !memcmp(a->loops, b->loops, hir->loops.count * sizeof(LoopPlan)) &&
+           !memcmp(a->params, b->params, hir->params.count * sizeof(ParamPlan));
+}
+
 void schedule_assign(const Module *hir, Schedule *to, const Schedule *from) {
     Schedule copy = *from;
     copy.loops = memcpy(to->loops, from->loops, hir->loops.count * sizeof(LoopPlan));

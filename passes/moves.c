@@ -2,6 +2,7 @@
  */
 #include "passes/search.h"
 
+enum { BRIEF_BYTES = 6 << 20 };   /* only in so short a launch does a prefetch gain more than it disturbs */
 enum { UNROLLED_PROMOTIONS = 4 }; /* so that one's factors are read under another's products */
 
 static const Target *target_of(const Search *s) { return s->profile->request->target; }
@@ -60,14 +61,16 @@ bool set_split(Search *s, int split) {
 bool set_overlap(Search *s, int overlap) {
     const ProductProfile *last = first_product(s) + s->profile->products.count - 1;
     bool fits = s->profile->products.count == 2 && last->chained && last->accumulates && last->family == FAMILY_WGMMA;
-    return s->draft.overlap = overlap && fits, fits;
+    s->draft.overlap = overlap && fits;
+    if (fits) set_turns(s, false);
+    return fits;
 }
 
 bool set_turns(Search *s, int turns) {
     bool fits = s->draft.warps > 4 && s->draft.mainloop == MAINLOOP_COOPERATIVE &&
                 first_product(s)->family == FAMILY_WGMMA && !first_product(s)->promoted &&
                 !first_product(s)->accumulates;
-    return s->draft.turns = turns && fits, fits;
+    return s->draft.turns = (turns || s->draft.overlap) && fits, fits;
 }
 
 bool set_order(Search *s, int order) {
@@ -86,7 +89,7 @@ static bool set_persistent(Search *s, int persistent) { return s->draft.persiste
 static bool set_band(Search *s, int tiles) { return s->draft.band = tiles, s->profile->clause_count > 1; }
 
 static bool set_prefetch(Search *s, int steps) {
-    if (s->draft.dependent) s->draft.dependent = DEPENDENT_EARLY, s->draft.prefetch = steps;
+    s->draft.prefetch = s->draft.dependent ? steps : 0;
     return s->draft.dependent;
 }
 
@@ -98,6 +101,17 @@ static bool set_unroll(Search *s, int copies) {
     int loop = first_product(s)->loop;
     if (loop < s->profile->clause_count) return false;
     return s->draft.loops[loop].unroll = copies, true;
+}
+
+/* Whether it is a large operand that only one cluster reads, once. */
+static bool is_streamed(const Profile *profile, const Schedule *schedule, const AccessProfile *access) {
+    if (!access->operand || access->tensor_bytes < profile->request->target->l2_bytes / 16.0) return false;
+    for (int i = access->loop; i >= 0; i = profile->loops[i].parent)
+        if (profile->loops[i].follows >= 0) return false;
+        else if (!(access->varies & loop_bit(i)) &&
+                 profile->loops[i].extent > schedule->loops[i].size * schedule->loops[i].cluster)
+            return false;
+    return true;
 }
 
 static bool set_eviction(Search *s, int evicts) {
@@ -120,7 +134,7 @@ const Move moves[] = {
     {set_staging, 4, {0, 1, 2, 4}, true},
     {set_overlap, 2, {false, true}, true},
     {set_turns, 2, {false, true}, true},
-    {set_stages, 5, {2, 3, 4, 6, 12}},
+    {set_stages, 4, {4, 6, 8, 12}, true},
     {set_prefetch, 3, {0, 1, 2}},
     {set_late_prefetch, 2, {2, 4}},
     {set_eviction, 2, {false, true}},
@@ -161,7 +175,9 @@ static void set_traversal(Search *s) {
 void apply_rules(Search *s) {
     set_traversal(s);
     s->draft.pair = suits_pairs(s);
-    set_eviction(s, true);
+    double bytes = 0;
+    EACH (access, s->profile->accesses) bytes += access->tensor_bytes;
+    set_prefetch(s, bytes < BRIEF_BYTES ? 2 : 0);
 
     if (first_product(s)->promoted && first_product(s)->family == FAMILY_WGMMA) set_unroll(s, UNROLLED_PROMOTIONS);
 }

@@ -88,28 +88,36 @@ static bool select_candidate(Compiler *c, Selection *s, Pins source, bool pinned
 
 bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *s) {
     s->profile = profile_kernel(c->arena, hir, request);
-    Schedule values = schedule_new(c->arena, hir), pinned = schedule_new(c->arena, hir);
+    s->values = schedule_new(c->arena, hir), s->pinned = schedule_new(c->arena, hir);
     Pins pins = source_pins(&s->profile);
-    if (!schedule_pin(c, hir, pins, &values, &pinned) || !schedule_pin(c, hir, request->pins, &values, &pinned))
+    if (!schedule_pin(c, hir, pins, &s->values, &s->pinned) ||
+        !schedule_pin(c, hir, request->pins, &s->values, &s->pinned))
         return false;
-    s->candidates = rank_schedules(c->arena, &s->profile, &values, &pinned);
-    EACH (candidate, s->candidates) propose_packing(&s->profile, &pinned, &candidate->schedule);
-    return select_candidate(c, s, pins, pins.count || request->pins.count);
+    s->candidates = rank_schedules(c->arena, &s->profile, &s->values, &s->pinned);
+    EACH (candidate, s->candidates) propose_packing(&s->profile, &s->pinned, &candidate->schedule);
+    bool pinned = pins.count || request->pins.count;
+    if (!pinned) prefer_precedent(c->arena, &s->profile, &s->candidates);
+    return select_candidate(c, s, pins, pinned);
+}
+
+Module *passes_module(Compiler *c, Selection *s, const char *stop_after) {
+    if (!stop_after) return s->lowering.module;
+    if (!is_pass(stop_after)) {
+        Text names = {c->arena};
+        for (int i = 0; pass_name(i); i++) text_printf(&names, "%s%s", i ? ", " : "", pass_name(i));
+        diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", stop_after, names.at);
+        return NULL;
+    }
+    Request *partial = arena_copy(c->arena, s->profile.request, sizeof(Request));
+    partial->stop_after = stop_after;
+    s->profile.request = partial;
+    passes_try(&s->lowering, c->arena, &s->profile, &s->candidates.at[s->chosen].schedule);
+    return s->lowering.module;
 }
 
 Module *passes_run(Compiler *c, const Module *hir, const Request *request) {
-    if (request->stop_after && !is_pass(request->stop_after)) {
-        Text names = {c->arena};
-        for (int i = 0; pass_name(i); i++) text_printf(&names, "%s%s", i ? ", " : "", pass_name(i));
-        diag_error(c, (Span){0}, "there is no pass named `%s`; the passes are %s", request->stop_after, names.at);
-        return NULL;
-    }
-    /* The schedule is chosen on finished code, so that every stage printed belongs to the same one. */
     Request whole = *request;
     whole.stop_after = NULL;
     Selection s;
-    if (!passes_select(c, hir, &whole, &s)) return NULL;
-    s.profile.request = request;
-    if (request->stop_after) passes_try(&s.lowering, c->arena, &s.profile, &s.candidates.at[s.chosen].schedule);
-    return s.lowering.module;
+    return passes_select(c, hir, &whole, &s) ? passes_module(c, &s, request->stop_after) : NULL;
 }

@@ -11,12 +11,13 @@ typedef struct {
 
 typedef struct {
     const Target *target;
-    int sm_count;           /* 0 for the target's typical card */
-    const Facts *facts;     /* one for each parameter */
-    const DimRequest *dims; /* one for each dimension */
-    Pins pins;              /* override those of the source's schedule block */
-    bool verify;            /* after every pass, not just the last */
-    const char *stop_after; /* a pass's name: the module is returned unfinished, for printing */
+    int sm_count;                       /* 0 for the target's typical card */
+    const Facts *facts;                 /* one for each parameter */
+    const DimRequest *dims;             /* one for each dimension */
+    Pins pins;                          /* override those of the source's schedule block */
+    bool verify;                        /* after every pass, not just the last */
+    const struct Precedent *precedents; /* schedules whose code exists already */
+    const char *stop_after;             /* a pass's name: the module is returned unfinished, for printing */
 } Request;
 
 /* `hir` is left as it is. The result is right for any arguments that have the facts recorded in it. NULL, with

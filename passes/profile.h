@@ -101,9 +101,6 @@ static inline bool sums_apart(const Profile *profile, int split) {
     return split > (target_has(profile->request->target, CAP_CLUSTER) ? MAX_CLUSTER : 1);
 }
 
-/* demand.c: whether it is a large operand that only one cluster reads, once. */
-bool is_streamed(const Profile *profile, const Schedule *schedule, const AccessProfile *access);
-
 /* cost.c */
 typedef struct {
     double microseconds;
@@ -128,6 +125,17 @@ Candidates diverse_schedules(Arena *arena, const Profile *profile, const Schedul
 /* And the schedules that differ from one of them in a single respect, best first. */
 Candidates neighbour_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
                                const Schedule *centre);
+
+/* reuse.c */
+typedef struct Precedent {
+    const struct Precedent *next;
+    const Module *hir;
+    const Target *target;
+    const int64_t *dims; /* of the first shape that got it */
+    Schedule schedule;
+} Precedent;
+/* Puts the best of the request's precedents first, if it will do. */
+void prefer_precedent(Arena *arena, const Profile *profile, Candidates *candidates);
 
 /* pack.c: marks the inputs that are read often enough to be worth packing, should their layout be slow. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule);

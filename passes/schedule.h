@@ -63,7 +63,8 @@ typedef struct {
 
 Schedule schedule_new(Arena *arena, const Module *hir); /* all zero */
 Schedule schedule_copy(Arena *arena, const Module *hir, const Schedule *schedule);
-void schedule_assign(const Module *hir, Schedule *to, const Schedule *from); /* `to` keeps its own arrays */
+void schedule_assign(const Module *hir, Schedule *to, const Schedule *from);  /* `to` keeps its own arrays */
+bool schedule_equal(const Module *hir, const Schedule *a, const Schedule *b); /* in every knob */
 /* Sets the knobs that `pins` name, and the same fields of `pinned` to 1. False, with diagnostics, if one is unknown or
  * its value is not allowed. */
 bool schedule_pin(Compiler *c, const Module *hir, Pins pins, Schedule *values, Schedule *pinned);

@@ -28,6 +28,8 @@ double largest_tile(const Search *s);
 /* streaming.c */
 void fill_tiles(Search *s, double budget); /* sizes the loops that no product shapes, for tiles of `budget` elements */
 void propose_streaming(Search *s, Candidates *list);
+void propose_resized(Search *s, const Schedule *centre,
+                     Candidates *list); /* with the team or one size halved or doubled */
 
 /* moves.c: a move sets one aspect of the draft, and is false if that has no bearing on this kernel. */
 typedef struct {

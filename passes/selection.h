@@ -4,17 +4,27 @@
 #include "passes/lower.h"
 #include "passes/profile.h"
 
-typedef struct {
+typedef struct Selection {
     Profile profile;
-    Candidates candidates; /* best first */
-    int chosen;            /* the first that the passes accepted and that does not spill, if there is one */
-    Lowering lowering;     /* of that one */
+    Schedule values, pinned; /* from the pins */
+    Candidates candidates;   /* best first */
+    int chosen;              /* the first that the passes accepted and that does not spill, if there is one */
+    Lowering lowering;       /* of that one */
 } Selection;
 
 /* passes.c. False, with diagnostics, if no schedule fits. */
 bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *selection);
+/* The TIR; or the same schedule lowered again as far as a pass, so that every stage shown belongs to the finished code.
+ */
+Module *passes_module(Compiler *c, Selection *selection, const char *stop_after);
 /* Lowers under one schedule, and fills in what that leaves open. On failure l->refusal says why. */
 bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *schedule);
+
+/* propose.c: up to `count` schedules that the passes accept. Without a `centre` they are the compiler's choice and
+ * then its rivals; with one, the variations on it. */
+typedef VEC(const char *) Proposals;
+bool passes_propose(Compiler *c, const Module *hir, const Request *request, const Pins *centre, int count,
+                    Proposals *out);
 
 /* summary.c: where the values of HIR come from. */
 typedef struct {

@@ -112,3 +112,13 @@ static void propose(Search *s, int per_thread, Candidates *list) {
 void propose_streaming(Search *s, Candidates *list) {
     for (int per_thread = ELEMENTS_PER_THREAD; per_thread; per_thread /= 8) propose(s, per_thread, list);
 }
+
+void propose_resized(Search *s, const Schedule *centre, Candidates *list) {
+    for (int i = -1; i < s->hir->loops.count; i++)
+        for (int grows = 0; grows < 2 && (i < 0 || size_is_open(s, i)); grows++) {
+            draft_set(s, centre);
+            int *size = i < 0 ? &s->draft.warps : &s->draft.loops[i].size;
+            *size = grows ? *size * 2 : MAX(1, *size / 2);
+            if (s->draft.warps <= 32 && (i < 0 || *size < 2 * s->profile->loops[i].extent)) draft_propose(s, list);
+        }
+}

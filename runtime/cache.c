@@ -79,7 +79,7 @@ static void trim(Arena *arena, const char *path) {
         if ((total += file->bytes) > FOLDER_BYTES) unlinkat(dirfd(folder), file->name, 0);
 }
 
-static void make_parents(char *path) {
+void make_parents(char *path) {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
         mkdir(path, S_IRWXU);

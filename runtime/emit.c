@@ -8,14 +8,6 @@ typedef struct {
     tilec_buffer *out;
 } Emission;
 
-static void print_schedule(Text *out, const Module *tir) {
-    EACH (block, tir->schedules)
-        EACH (pin, block->pins) {
-            if (out->length) text_printf(out, "; ");
-            pin_print(out, pin);
-        }
-}
-
 static tilec_status emit(Compiler *c, void *data, tilec_log **log) {
     Emission *e = data;
     Situation situation = {0};
@@ -27,7 +19,9 @@ static tilec_status emit(Compiler *c, void *data, tilec_log **log) {
     switch (e->kind) {
     case TILEC_EMIT_HIR:
     case TILEC_EMIT_TIR: module_print(&text, module); break;
-    case TILEC_EMIT_SCHEDULE: print_schedule(&text, module); break;
+    case TILEC_EMIT_SCHEDULE:
+        if (module->schedules.count) pins_print(&text, module->schedules.at[0].pins);
+        break;
     case TILEC_EMIT_PTX:
     case TILEC_EMIT_LLVM: {
         Code code = backend_compile(c, module, e->kind == TILEC_EMIT_PTX ? CODE_PTX : CODE_LLVM);

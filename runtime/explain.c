@@ -45,12 +45,10 @@ static tilec_status finalize(Compiler *c, void *data, tilec_log **log) {
 static tilec_status explain_selection(Compiler *c, void *data, tilec_log **log) {
     Inquiry *q = data;
     Situation situation = {0};
-    const Module *hir;
     TRY(situation_of_request(&situation, &q->kernel->base.signature, &q->request, log));
-    TRY(source_hir(&q->kernel->base, situation.sizes, &hir, log));
     Request request = source_request(q->kernel, &situation);
     Selection selection;
-    if (!passes_select(c, hir, &request, &selection)) return TILEC_BAD_SOURCE;
+    TRY(source_select(c, q->kernel, &situation, &request, &selection, log));
     if (q->kind == TILEC_CANDIDATES) return render(c, q, explain_candidates(c->arena, &selection), log);
     bool printed = ((const SourceProgram *)q->kernel->base.program)->printed;
     return render(c, q, explain_work(c->arena, &selection, printed ? NULL : c->source), log);

@@ -57,7 +57,7 @@ static tilec_status make_record(Compiler *c, void *data, Record *record, tilec_l
 static tilec_status choose(Compiler *c, void *data, tilec_log **log) {
     Choosing *job = data;
     const Signature *signature = &job->kernel->base.signature;
-    Situation situation = {job->device->target, job->device->info.sm_count};
+    Situation situation = {job->device->target, job->device->info.sm_count, .launches = true};
     situation_of_call(&situation, signature, job->call);
     TRY(source_lower(c, job->kernel, &situation, NULL, &job->tir, log));
     if (!target_runs(job->device->target, job->tir->target))

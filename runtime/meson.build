@@ -40,6 +40,7 @@ compiler_sources = files(
   'simulator.c',
   'situation.c',
   'source.c',
+  'tuning.c',
 )
 # The build ID is part of the disk cache's keys.
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,--build-id']

@@ -21,6 +21,7 @@ static void request_dims(Situation *situation, const Signature *signature) {
 void situation_of_call(Situation *situation, const Signature *signature, const Call *call) {
     for (int i = 0; i < signature->param_count; i++)
         situation->facts[i] = signature->public.params[i].rank ? call->tensors[i].facts : (Facts){NO_AXIS};
+    situation->of_call = true;
     memcpy(situation->sizes, call->dims, signature->public.dim_count * sizeof(int64_t));
     request_dims(situation, signature);
 }

@@ -1,6 +1,8 @@
 /* Programs from source: parsing, instantiating a kernel, and keeping its HIR for each set of fixed dimensions. */
 #include "runtime/source.h"
 
+#include "passes/selection.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -9,6 +11,13 @@ typedef struct Checked {
     Arena arena;
     const Module *hir;
 } Checked;
+
+typedef struct Remembered {
+    Precedent precedent; /* first, so that the list is one of precedents too */
+    int64_t dims[TILEC_MAX_DIMS];
+    int count; /* of the list from here on */
+} Remembered;
+enum { MOST_REMEMBERED = 256 };
 
 const DeviceOps *device_ops(tilec_device_kind kind) {
     static const DeviceOps *const kinds[] = {
@@ -40,12 +49,15 @@ static tilec_status instantiate(Compiler *c, tilec_kernel *base, int index, cons
                                            : NULL;
     if (options->pins && !frontend_pins(c, string_copy(c->arena, options->pins), &kernel->pins))
         return TILEC_BAD_SOURCE;
+    tuning_load(c, kernel, options->tuning_file);
     const Module *module = program->printed ? program->printed : frontend_signature(c, program->ast, &kernel->instance);
     return module ? signature_init(&base->signature, c->arena, module, log) : TILEC_BAD_SOURCE;
 }
 
 static void release(tilec_kernel *base) {
     SourceKernel *kernel = (SourceKernel *)base;
+    for (Remembered *entry; (entry = kernel->remembered); free(entry))
+        kernel->remembered = (Remembered *)entry->precedent.next;
     for (Checked *checked; (checked = kernel->checked); free(checked)) {
         kernel->checked = checked->next;
         arena_free(&checked->arena);
@@ -149,16 +161,61 @@ Request source_request(const SourceKernel *kernel, const Situation *situation) {
     return request;
 }
 
+static bool is_remembered(const Remembered *list, const Module *hir, const Schedule *schedule) {
+    for (const Precedent *known = list ? &list->precedent : NULL; known; known = known->next)
+        if (known->hir == hir && schedule_equal(hir, &known->schedule, schedule)) return true;
+    return false;
+}
+
+/* Entries never change, so readers need no lock. One that finds no memory costs a compilation at most. */
+static void remember(SourceKernel *kernel, const Profile *profile, const Schedule *schedule) {
+    const Module *hir = profile->hir;
+    Remembered *list = kernel->remembered, *entry;
+    size_t bytes = sizeof *entry + hir->loops.count * sizeof(LoopPlan) + hir->params.count * sizeof(ParamPlan);
+    if (!profile->products.count || (list && list->count >= MOST_REMEMBERED) || is_remembered(list, hir, schedule) ||
+        !(entry = malloc(bytes)))
+        return;
+    LoopPlan *loops = (LoopPlan *)(entry + 1);
+    entry->precedent =
+        (Precedent){NULL, hir, profile->request->target, entry->dims, {loops, (ParamPlan *)(loops + hir->loops.count)}};
+    memcpy(entry->dims, profile->dims, hir->dims.count * sizeof(int64_t));
+    schedule_assign(hir, &entry->precedent.schedule, schedule);
+    do entry->precedent.next = (Precedent *)list, entry->count = list ? list->count + 1 : 1;
+    while (!atomic_compare_exchange_weak(&kernel->remembered, &list, entry));
+}
+
+static bool select_tuned(Compiler *c, const SourceKernel *kernel, const Module *hir, const char *pins, Request *request,
+                         Selection *selection) {
+    Compiler trial = {c->arena, c->path, c->source};
+    if (frontend_pins(&trial, pins, &request->pins) && passes_select(&trial, hir, request, selection)) return true;
+    diag_warning(c, (Span){0}, "the schedule for this shape in %s is ignored, so tune it again: %s",
+                 kernel->tuning_file, trial.diagnostics.at[0].message);
+    request->pins = (Pins){0};
+    return false;
+}
+
+tilec_status source_select(Compiler *c, SourceKernel *kernel, const Situation *situation, Request *request,
+                           Selection *selection, tilec_log **log) {
+    const Module *hir;
+    TRY(source_hir(&kernel->base, situation->sizes, &hir, log));
+    const char *tuned = tuning_find(c->arena, kernel, situation);
+    if (tuned && select_tuned(c, kernel, hir, tuned, request, selection)) return TILEC_OK;
+    if (situation->of_call) request->precedents = (const Precedent *)kernel->remembered;
+    if (!passes_select(c, hir, request, selection)) return TILEC_BAD_SOURCE;
+    if (situation->launches) remember(kernel, &selection->profile, selection->lowering.schedule);
+    return TILEC_OK;
+}
+
 tilec_status source_lower(Compiler *c, SourceKernel *kernel, const Situation *situation, const char *stop_after,
                           const Module **tir, tilec_log **log) {
-    const Module *hir, *printed = program_of(kernel)->printed;
+    const Module *printed = program_of(kernel)->printed;
     if (printed && printed->target) {
         const char *broken = stop_after ? NULL : module_verify(c->arena, printed, true);
         *tir = printed;
         return broken ? (diag_error(c, (Span){0}, "%s", broken), TILEC_BAD_SOURCE) : TILEC_OK;
     }
-    TRY(source_hir(&kernel->base, situation->sizes, &hir, log));
     Request request = source_request(kernel, situation);
-    request.stop_after = stop_after;
-    return (*tir = passes_run(c, hir, &request)) ? TILEC_OK : TILEC_BAD_SOURCE;
+    Selection selection;
+    TRY(source_select(c, kernel, situation, &request, &selection, log));
+    return (*tir = passes_module(c, &selection, stop_after)) ? TILEC_OK : TILEC_BAD_SOURCE;
 }

@@ -12,12 +12,19 @@ typedef struct {
 } SourceProgram;
 
 typedef struct {
+    const char *launch, *pins;
+} Tuned;
+
+typedef struct {
     tilec_kernel base;
     Instance instance;
     Pins pins;
     bool verify;
     const char *cache_directory; /* NULL for none */
+    const char *tuning_file;     /* likewise */
+    VEC(Tuned) tuned;            /* its lines for this kernel */
     struct Checked *checked;
+    _Atomic(struct Remembered *) remembered; /* the schedules that launches have got */
 } SourceKernel;
 
 /* The launch that code is wanted for: real, or described by a tilec_request. */
@@ -25,16 +32,23 @@ typedef struct {
     const Target *target;
     int sm_count;
     bool unpinned;                 /* leave out the kernel's own pins */
+    bool of_call;                  /* it has real arguments, so the code of earlier launches may serve it */
+    bool launches;                 /* and later ones may use its code */
     int64_t sizes[TILEC_MAX_DIMS]; /* UNKNOWN, or the value */
     DimRequest dims[TILEC_MAX_DIMS];
     Facts facts[TILEC_MAX_PARAMS];
 } Situation;
+
+struct Selection;
 
 /* source.c */
 tilec_status source_kernel(tilec_kernel *kernel, SourceKernel **source, tilec_log **log); /* refuses a bundle's */
 /* The HIR for these dimensions, which lasts as long as the kernel and must not be changed. */
 tilec_status source_hir(tilec_kernel *kernel, const int64_t *dims, const Module **hir, tilec_log **log);
 Request source_request(const SourceKernel *kernel, const Situation *situation); /* points into the situation */
+/* Under the kernel's pins, or a tuned schedule, or the compiler's choice. `request` must outlive the selection. */
+tilec_status source_select(Compiler *c, SourceKernel *kernel, const Situation *situation, Request *request,
+                           struct Selection *selection, tilec_log **log);
 tilec_status source_lower(Compiler *c, SourceKernel *kernel, const Situation *situation, const char *stop_after,
                           const Module **tir, tilec_log **log);
 
@@ -53,7 +67,13 @@ tilec_status variant_compile(Compiler *c, SourceKernel *kernel, const Module *ti
 tilec_status jit_choose(tilec_kernel *kernel, tilec_device *device, Call *call, const Variant **variant,
                         tilec_log **log);
 
+/* tuning.c */
+void tuning_load(Compiler *c, SourceKernel *kernel,
+                 const char *path); /* NULL for the default; trouble draws a warning */
+const char *tuning_find(Arena *arena, const SourceKernel *kernel, const Situation *situation); /* pins, or NULL */
+
 /* cache.c. Trouble with the disk only ever looks like a miss. */
 const char *cache_default_directory(Arena *arena);                    /* NULL if the user has no home */
 bool cache_read(Arena *arena, const char *directory, Record *record); /* finds it by its key */
 void cache_write(Arena *arena, const char *directory, Record record);
+void make_parents(char *path); /* private to the user */

@@ -160,6 +160,9 @@ typedef struct {
     /* The folder of compiled variants: by default $XDG_CACHE_HOME/tilec, else ~/.cache/tilec; "" for none. */
     const char *cache_directory;
     bool verify; /* verify the IR after every pass, not just the last */
+    /* The schedules that `tilec tune --save` kept, which serve launches of their exact shapes unless there are `pins`.
+     * It is read now. By default $TILEC_TUNING, else tuning.txt in the cache folder; "" for none. */
+    const char *tuning_file;
 } tilec_kernel_options;
 
 TILEC_API tilec_status tilec_kernel_create(tilec_program *program, const tilec_kernel_options *options,
@@ -372,6 +375,17 @@ typedef enum {
 /* [compiler] */
 TILEC_API tilec_status tilec_emit(tilec_kernel *kernel, tilec_emit_kind kind, const tilec_request *request,
                                   tilec_buffer *out, tilec_log **log);
+
+/* ---- Tuning ---- */
+
+/* Up to `count` schedules that are worth timing, one on each line, as pins that leave nothing open. They are the
+ * compiler's own choice and then its rivals; or, if `around` is such a line, the variations on that. [compiler] */
+TILEC_API tilec_status tilec_propose(tilec_kernel *kernel, const tilec_request *request, const char *around, int count,
+                                     tilec_buffer *out, tilec_log **log);
+/* Adds a schedule for the request's launch to the kernel's tuning file, and gives that file's path. Kernels that are
+ * created afterwards use it. [compiler] */
+TILEC_API tilec_status tilec_tuning_save(tilec_kernel *kernel, const tilec_request *request, const char *pins,
+                                         tilec_buffer *path, tilec_log **log);
 
 /* ---- Explanations ---- */
 

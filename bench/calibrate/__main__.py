@@ -16,6 +16,7 @@ from .cases import HELD_OUT, TRAINING, Case
 from .library import Refused, full_schedule
 
 Timings = dict[tuple[Case, str], float]
+FOLDS = 4
 PLAUSIBLE = 1.3  # times the best prediction
 
 
@@ -59,7 +60,7 @@ def proposals_for(case: Case, count: int, known: Timings, draw: random.Random) -
         )
     mixed = [pins for row in itertools.zip_longest(lists[0], lists[1], lists[2]) for pins in row if pins]
     fresh = (pins for pins in accepted(case, mixed) if (case, pins) not in known)
-    chosen = [*accepted(case, ranked[:1]), fastest] if known else []
+    chosen = [full_schedule(case, ""), *accepted(case, [fastest])]
     return list(dict.fromkeys([*chosen, *itertools.islice(fresh, count)]))
 
 
@@ -97,25 +98,28 @@ def time_plan(options: argparse.Namespace) -> None:
 
 
 def fit(options: argparse.Namespace) -> None:
-    model.write_costs(model.fit({job: us for job, us in read_timings(options.files).items() if job[0] not in HELD_OUT}))
+    unseen = {*HELD_OUT, *(TRAINING[::FOLDS] if options.fold else ())}
+    values = model.fit({job: us for job, us in read_timings(options.files).items() if job[0] not in unseen})
+    if not options.fold:
+        model.write_costs(values)
     judge(options)
 
 
 def judge(options: argparse.Namespace) -> None:
-    """For each shape: the timed schedule that the model likes best, against the fastest."""
+    """The compiler's choice for each shape, or else the timed schedule predicted best, against the fastest."""
     timings = read_timings(options.files)
     losses, errors = [], []
     print(f"{'shape':30}{'timed':>6}{'predicted':>10}{'chosen':>9}{'fastest':>9}{'loss':>7}")
-    for case in HELD_OUT if options.held_out else TRAINING:
+    for case in HELD_OUT if options.held_out else TRAINING[:: FOLDS if options.fold else 1]:
         if not (jobs := [job for job in timings if job[0] == case]):
             continue
         predicted, measured = model.Predictor(jobs)(), np.array([timings[job] for job in jobs])
-        chosen = jobs.index((case, full_schedule(case, ""))) if options.held_out else int(predicted.argmin())
+        own = (case, full_schedule(case, ""))
+        chosen = jobs.index(own) if own in jobs and not options.fold else int(predicted.argmin())
         losses.append(measured[chosen] / measured.min())
         errors.append(abs(predicted[chosen] / measured[chosen] - 1))
-        print(
-            f"{case:30}{len(jobs):6}{predicted[chosen]:10.1f}{measured[chosen]:9.1f}{measured.min():9.1f}{losses[-1] - 1:7.1%}"
-        )
+        times = f"{predicted[chosen]:10.1f}{measured[chosen]:9.1f}{measured.min():9.1f}"
+        print(f"{case:30}{len(jobs):6}{times}{losses[-1] - 1:7.1%}")
     mean = np.exp(np.mean(np.log(losses))) - 1
     print(
         f"loss: {mean:.1%} in the geometric mean, {max(losses) - 1:.1%} at worst; median error {np.median(errors):.1%}"
@@ -128,11 +132,14 @@ def main() -> None:
     parser.add_argument("step", choices=steps)
     parser.add_argument("files", nargs="*", help="a plan for `time`; for the others, the timings so far")
     parser.add_argument("--held-out", action="store_true", help="plan or judge the shapes that are never fitted")
+    parser.add_argument(
+        "--fold", action="store_true", help="fit without every fourth shape, judge those, and keep nothing"
+    )
     parser.add_argument("--new", type=int, default=6, help="schedules to compile for each shape")
     parser.add_argument("--shared", type=int, default=50, help="other shapes' schedules to time on each")
     parser.add_argument("--seconds", type=float, default=70, help="how long `time` may take")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     steps[options.step](options)
 
 

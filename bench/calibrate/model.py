@@ -58,7 +58,9 @@ def defines(case: Case) -> tuple[Any, int]:
 
 @functools.cache
 def sample(case: Case, pins: str) -> Pointer:
-    return Pointer(lib.model_sample(case_handle(case), pins.encode()))
+    if not (handle := lib.model_sample(case_handle(case), pins.encode())):
+        raise ValueError(f"{case} has no schedule `{pins}`")
+    return Pointer(handle)
 
 
 def propose(case: Case, count: int = 0, centre: str | None = None) -> list[str]:
