@@ -225,7 +225,8 @@ class Loops(Values):
                 values = self.bind(self.load(narrow, (keys, shape[1]), 3, 0), narrow, (keys, shape[1]), 3)
                 scores = f"matmul({self.operand(narrow, rows, shape[1], 3, 0, False)}, {values}.T, f32)"
             else:
-                scores = self.multiply(elem, (rows, keys), self.axis_within(min(128, self.tile_room((rows,)))), 9, 0)
+                inner = self.axis_within(min(128, self.tile_room(longest((rows, keys)))))
+                scores = self.multiply(elem, (rows, keys), inner, 9, 0)
             # Scores that differ by 4 or more round to these weights through `exp` too.
             weight = self.pick(["({} == {}) as f32", "round(exp({} - {}))"])
             if "exp" in weight:
