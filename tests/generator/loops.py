@@ -217,7 +217,8 @@ class Loops(Values):
         top, total, out = self.fresh("v"), self.fresh("v"), self.fresh("v")
         self.emit(f"var {top} = full(f32, -1e30, {rows.text}); var {total} = zeros(f32, {rows.text})")
         self.emit(f"var {out} = zeros(f32{lengths(shape)})")
-        bounds = f"min({rows.text}.end, {keys.dim})" if causal else None
+        # Values may use the `len` and `end` of fixed keys, so those must not follow a size that the schedule picks.
+        bounds = f"min({rows.text}.end, {keys.dim})" if causal and (keys.free or not rows.free) else None
         with self.block(f"for {self.iterator(keys, bounds)}", [keys]):
             narrow = self.pick(["bf16", "bf16", "bf16", "f16", "f16", "fp8e4m3", "tf32", "f32"])
             latent = shape[1].kind == "const" and self.chance(0.25)  # the keys are the values too
