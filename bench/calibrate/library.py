@@ -10,7 +10,8 @@ from .cases import Case, Family
 lib = C.CDLL(str(BUILD / "runtime" / "libtilec.so"))
 lib.tilec_log_text.restype = C.c_char_p
 EMIT_SCHEDULE = 4
-Pointer, Name, Int, Size = C.c_void_p, C.c_char_p, C.c_int, C.c_size_t
+Pointer = C.c_void_p
+Name, Int, Size = C.c_char_p, C.c_int, C.c_size_t
 
 
 def struct(**fields: Any) -> Any:
