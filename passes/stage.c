@@ -133,6 +133,7 @@ static Op *tail_zeroing(Staging *s, Op *load) {
     if (!select || select->kind != OP_SELECT || select->parent != load->parent ||
         elem_bits(load->attrs.param->elem) < 8)
         return NULL;
+    if (op_result(load)->type.rank != op_result(select)->type.rank) return NULL;
     if (select->operands.at[1] != op_result(load) || !value_is_number(select->operands.at[2], 0)) return NULL;
     place_before(s->l, select);
     return read_in_place(s, op_result(select), false) && make_all(s->l, select->operands.at[0]) ? select : NULL;

@@ -88,6 +88,17 @@ SCORES = dims(M=70, N=40)
 SUM_LAUNCH, ROTATED, FUSED = r"k\.sum", r"(?s)(= mma .*){4}", "exp2"
 
 ROWS = {
+    "an operand that is one loaded value throughout": Row(
+        kernel(
+            "a: bf16[M, K], b: bf16[N, K], out c: f32[M, N]",
+            "m in tiles(M), n in tiles(N)",
+            """var acc = zeros(f32, m, n)
+            for k in tiles(K - 3) { acc += a[m, k] @ b[n // 64, k // 64].T }
+            c[m, n] = acc""",
+        ),
+        dims(M=70, N=80, K=144),
+        "m.size = 64; n.size = 64; k.size = 64; mainloop = cooperative",
+    ),
     **{
         f"split-{name}-{split}": Row(source, SMALL, f"{TILES} split={split}", SUM_LAUNCH if split > 8 else "peer_sum")
         for name, source in {"gemm": GEMM, "update": UPDATE, "row-sums": ROW_SUMS}.items()
