@@ -25,7 +25,8 @@ static double doubt(const Search *s) {
     bool odd = area & (area - 1), needless_swap = draft->swap && rows % GROUP_ROWS == 0 && !converts;
     bool crowded =
         converts ? draft->occupancy > 1 || draft->warps > 8 : draft->occupancy > 2 && !s->profile->reduces_rows;
-    return (odd || needless_swap ? slight : 1) * (crowded ? strong : 1);
+    bool ragged = first->m.loop && s->profile->loops[first->m.loop->index].ragged;
+    return (odd || needless_swap ? slight : 1) * (crowded || (odd && ragged) ? strong : 1);
 }
 
 static Estimate judge(Search *s) {

@@ -98,7 +98,7 @@ static void guess_extent(Profiler *p, int index, double length) {
     for (int i = loops[index].parent; i >= 0; i = loops[i].parent)
         if (loops[i].shapes_later || loops[i].steers)
             length /= MAX(1, p->profile->hir->loops.at[i]->tiled ? 1 : loops[i].extent);
-    loops[index].extent = MAX(loops[index].extent, length);
+    loops[index].extent = MAX(loops[index].extent, loops[index].follows < 0 ? length : length / 2);
 }
 
 static bool same_value(const Value *a, const Value *b, int depth) {
@@ -325,6 +325,38 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
     }
 }
 
+static void guess(Profile *profile, int64_t dim, int64_t size) {
+    if (profile->dims[dim] < 0) profile->dims[dim] = size;
+}
+
+static void guess_length(Profile *profile, const Param *param, int axis, int64_t size) {
+    if (param->shape[axis]->kind == EXPR_DIM) guess(profile, param->shape[axis]->value, size);
+}
+
+/* An unknown length is large if it is cut into tiles, or is only ever among a tensor's last two. The rest count batches
+ * or groups. */
+static void guess_dims(Profile *profile) {
+    const Module *hir = profile->hir;
+    EACH (dim, hir->dims)
+        profile->dims[(*dim)->index] = (*dim)->fixed ? (*dim)->value : profile->request->dims[(*dim)->index].size;
+    WALK (op, hir->kernels.at[0]->body) {
+        const Op *end =
+            op->blocks[0] && op->attrs.loop && op->attrs.loop->tiled ? value_op(op->operands.at[1], OP_DIM) : NULL;
+        if (end) guess(profile, end->attrs.dim->index, GUESSED_SIZE);
+        for (int axis = 0; op->kind == OP_STORE && axis < op->attrs.param->rank; axis++)
+            if (op->operands.at[axis]->type.rank) guess_length(profile, op->attrs.param, axis, GUESSED_SIZE);
+    }
+    EACH (param, hir->params)
+        for (int axis = 0; axis < (*param)->rank - 2; axis++) guess_length(profile, *param, axis, GUESSED_COUNT);
+    EACH (param, hir->params)
+        for (int axis = 0; axis < (*param)->rank; axis++) guess_length(profile, *param, axis, GUESSED_SIZE);
+    WALK (op, hir->kernels.at[0]->body) {
+        const Op *end = op->kind == OP_PARALLEL ? value_op(op->operands.at[1], OP_DIM) : NULL;
+        if (end) guess(profile, end->attrs.dim->index, GUESSED_COUNT);
+    }
+    for (int i = 0; i < hir->dims.count; i++) guess(profile, i, GUESSED_SIZE);
+}
+
 Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) {
     Profile profile = {hir,
                        request,
@@ -333,22 +365,7 @@ Profile profile_kernel(Arena *arena, const Module *hir, const Request *request) 
                        assumed_unevenness,
                        .dims = NEW_ARRAY(arena, int64_t, hir->dims.count),
                        NEW_ARRAY(arena, LoopProfile, hir->loops.count)};
-    for (int i = 0; i < hir->dims.count; i++)
-        profile.dims[i] = hir->dims.at[i]->fixed ? hir->dims.at[i]->value : request->dims[i].size;
-    WALK (op, hir->kernels.at[0]->body) {
-        const Op *end =
-            op->blocks[0] && op->attrs.loop && op->attrs.loop->tiled ? value_op(op->operands.at[1], OP_DIM) : NULL;
-        if (end && profile.dims[end->attrs.dim->index] < 0) profile.dims[end->attrs.dim->index] = GUESSED_SIZE;
-    }
-    /* Any other unknown length is large if it is among a tensor's last two, and else counts batches or groups. */
-    EACH (param, hir->params)
-        for (int axis = 0; axis < (*param)->rank - 2; axis++) {
-            const Expr *length = (*param)->shape[axis];
-            if (length->kind == EXPR_DIM && profile.dims[length->value] < 0)
-                profile.dims[length->value] = GUESSED_COUNT;
-        }
-    for (int i = 0; i < hir->dims.count; i++)
-        if (profile.dims[i] < 0) profile.dims[i] = GUESSED_SIZE;
+    guess_dims(&profile);
     for (int i = 0; i < hir->loops.count; i++)
         profile.loops[i] = (LoopProfile){.parent = -1, .follows = -1, .extent = 1};
     profile_block(&(Profiler){arena, &profile, NEW_ARRAY(arena, Fact, hir->value_count)}, hir->kernels.at[0]->body, -1);
