@@ -97,7 +97,7 @@ ROWS = {
             c[m, n] = acc""",
         ),
         dims(M=70, N=80, K=144),
-        "m.size = 64; n.size = 64; k.size = 64; mainloop = cooperative",
+        "m.size=64 n.size=64 k.size=64 mainloop=cooperative",
     ),
     **{
         f"split-{name}-{split}": Row(source, SMALL, f"{TILES} split={split}", SUM_LAUNCH if split > 8 else "peer_sum")
