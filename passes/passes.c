@@ -96,7 +96,7 @@ bool passes_select(Compiler *c, const Module *hir, const Request *request, Selec
     s->candidates = rank_schedules(c->arena, &s->profile, &s->values, &s->pinned);
     EACH (candidate, s->candidates) propose_packing(&s->profile, &s->pinned, &candidate->schedule);
     bool pinned = pins.count || request->pins.count;
-    if (!pinned) prefer_precedent(c->arena, &s->profile, &s->candidates);
+    if (!pinned) prefer_precedent(c->arena, &s->profile, &s->values, &s->pinned, &s->candidates);
     return select_candidate(c, s, pins, pinned);
 }
 

@@ -135,7 +135,8 @@ typedef struct Precedent {
     Schedule schedule;
 } Precedent;
 /* Puts the best of the request's precedents first, if it will do. */
-void prefer_precedent(Arena *arena, const Profile *profile, Candidates *candidates);
+void prefer_precedent(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
+                      Candidates *candidates);
 
 /* pack.c: marks the inputs that are read often enough to be worth packing, should their layout be slow. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule);

@@ -5,6 +5,8 @@
 
 /* The more variants there are already, the more time another must save. */
 static const double tolerance_per_variant = 0.02, most_tolerance = 0.16;
+static const double headroom = 1.4, tolerance_ahead = 0.25;
+enum { SEVERAL = 4 };
 
 static bool uses_large_instructions(const ProductProfile *product, const Schedule *s) {
     return len_at(s->swap ? product->n : product->m, s) > product->atom->m / 2;
@@ -24,27 +26,56 @@ static bool sums_alike(const Profile *profile, const Schedule *a, const Schedule
     return true;
 }
 
-static bool is_like(const Profile *profile, const Precedent *precedent) {
+/* How many dimensions differ, and the last that does. */
+static int count_differences(const Profile *profile, const Precedent *precedent, int *dim) {
     const Module *hir = profile->hir;
-    if (precedent->hir != hir || precedent->target != profile->request->target) return false;
+    if (precedent->hir != hir || precedent->target != profile->request->target) return INT32_MAX;
     int differences = 0;
-    for (int i = 0; i < hir->dims.count; i++) differences += precedent->dims[i] != profile->dims[i];
-    return differences <= 1;
+    for (int i = 0; i < hir->dims.count; i++)
+        if (precedent->dims[i] != profile->dims[i]) differences++, *dim = i;
+    return differences;
 }
 
-void prefer_precedent(Arena *arena, const Profile *profile, Candidates *candidates) {
+/* A dimension that has already taken several variants is likely to go on changing. So the next one is chosen for a
+ * larger size, and serves all those in between. */
+static Candidate choose_ahead(Arena *arena, const Profile *profile, int dim, const Schedule *values,
+                              const Schedule *pinned, const Schedule *best) {
+    Request request = *profile->request;
+    DimRequest *dims = arena_copy(arena, request.dims, profile->hir->dims.count * sizeof *dims);
+    dims[dim].size = (int64_t)(headroom * (double)MIN(profile->dims[dim], NARROW_DIM));
+    request.dims = dims;
+    Profile larger = profile_kernel(arena, profile->hir, &request);
+    Candidates candidates = rank_schedules(arena, &larger, values, pinned);
+    Schedule *first = &candidates.at[0].schedule;
+    propose_packing(profile, pinned, first);
+    return sums_alike(profile, best, first) ? (Candidate){*first, estimate(profile, first)} : (Candidate){0};
+}
+
+static bool is_within(const Candidate *choice, const Candidate *best, double tolerance) {
+    return choice->schedule.loops && choice->estimate.microseconds <= (1 + tolerance) * best->estimate.microseconds;
+}
+
+void prefer_precedent(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
+                      Candidates *candidates) {
     const Candidate *best = &candidates->at[0];
     Candidate choice = {0};
-    double tolerance = 0;
+    int like = 0, varying = -1;
     for (const Precedent *other = profile->request->precedents; other && profile->products.count; other = other->next) {
-        if (!is_like(profile, other)) continue;
-        tolerance = MIN(tolerance + tolerance_per_variant, most_tolerance);
+        int dim = varying;
+        if (count_differences(profile, other, &dim) > 1) continue;
+        like++;
+        varying = dim;
         if (!sums_alike(profile, &best->schedule, &other->schedule)) continue;
         Estimate e = estimate(profile, &other->schedule);
         if (!choice.schedule.loops || e.microseconds < choice.estimate.microseconds)
             choice = (Candidate){other->schedule, e};
     }
-    if (!choice.schedule.loops || choice.estimate.microseconds > (1 + tolerance) * best->estimate.microseconds) return;
+    if (!is_within(&choice, best, MIN(like * tolerance_per_variant, most_tolerance))) {
+        if (like < SEVERAL || varying < 0) return;
+        Candidate ahead = choose_ahead(arena, profile, varying, values, pinned, &best->schedule);
+        if (ahead.schedule.loops && !is_within(&choice, &ahead, tolerance_per_variant)) choice = ahead;
+        if (!is_within(&choice, best, tolerance_ahead)) return;
+    }
     choice.schedule = schedule_copy(arena, profile->hir, &choice.schedule);
     PUSH(arena, *candidates, choice);
     memmove(candidates->at + 1, candidates->at, (candidates->count - 1) * sizeof choice);

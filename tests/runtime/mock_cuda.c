@@ -2,7 +2,7 @@
  * current contexts, whose module or stream is whose, shared memory limits, and what a capture forbids.
  *
  * MOCK_CUDA_VERSION and MOCK_CUDA_CAPABILITY choose the driver (13000) and the GPU (90). With MOCK_CUDA_IDLE set,
- * launches are checked but run nothing. */
+ * launches are checked but run nothing, and the GPU has as many SMs as an H100. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@
 #undef cuEventElapsedTime
 #include "tests/runtime/mock_cuda.h"
 
-enum { SMS = 4, MAX_FUNCTIONS = 16, MAX_PARAMS = 64, DEFAULT_SHARED_BYTES = 48 << 10 };
+enum { SMS = 4, IDLE_SMS = 132, MAX_FUNCTIONS = 16, MAX_PARAMS = 64, DEFAULT_SHARED_BYTES = 48 << 10 };
 
 struct CUctx_st {
     int retained;
@@ -145,7 +145,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = setting("MOCK_CUDA_CAPABILITY", 90) / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = setting("MOCK_CUDA_CAPABILITY", 90) % 10; break;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = SMS; break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = getenv("MOCK_CUDA_IDLE") ? IDLE_SMS : SMS; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = shared_limit(); break;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 1 << 16; break;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = 1; break;
