@@ -29,5 +29,5 @@ def test_links_and_paths_resolve(name):
     text = (ROOT / name).read_text()
     prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
     assert [link for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose) if not resolves(ROOT / name, link)] == []
-    paths = re.findall(rf"(?<![\w/.-])(?:{FOLDERS})/[\w/]+\.\w+", text)
+    paths = re.findall(rf"(?<![\w/.-])(?:{FOLDERS})/[\w/]+(?:\.\w+)+", text)
     assert [path for path in paths if not (ROOT / path).exists()] == []
