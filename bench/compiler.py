@@ -50,10 +50,11 @@ def new_shapes(name: str, count: int) -> Iterator[float]:
                 yield seconds
 
 
-def show_shapes(names: list[str], count: int) -> None:
+def show_shapes(names: list[str], count: int, runs: int) -> None:
     print(f"{'A new shape, in us':28} {'median':>8} {'9 in 10':>8} {'most':>8}")
     for name in names:
-        times = sorted(1e6 * seconds for seconds in new_shapes(name, count))
+        repeats = zip(*(list(new_shapes(name, count)) for _ in range(runs)), strict=True)
+        times = sorted(1e6 * statistics.median(seconds) for seconds in repeats)
         print(f"{name:28} {statistics.median(times):8.0f} {times[len(times) * 9 // 10]:8.0f} {times[-1]:8.0f}")
 
 
@@ -91,14 +92,14 @@ def main() -> None:
     parser.add_argument("part", choices=["shapes", "sources"], help="choosing for new shapes, or source to PTX")
     parser.add_argument("kernels", nargs="*", metavar="KERNEL", help="by default, all that the part has")
     parser.add_argument("--shapes", type=int, default=1000, help="for each kernel (1000)")
-    parser.add_argument("--runs", type=int, default=5, help="of each process (5)")
+    parser.add_argument("--runs", type=int, default=5, help="of each process or sweep; the median counts (5)")
     options = parser.parse_args()
     if options.part == "shapes":
         known = list(SWEEPS)
     if unknown := set(options.kernels) - set(known):
         parser.error(f"there is no {unknown.pop()}; the kernels are {', '.join(known)}")
     if options.part == "shapes":
-        show_shapes(options.kernels or known, options.shapes)
+        show_shapes(options.kernels or known, options.shapes, options.runs)
     else:
         show_sources(options.kernels or known, options.runs)
 

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { KEPT = 8, MAX_SPLIT = 128, SEEDS = 10, GROUP_ROWS = 64, STAGE_BYTES = 24 << 10 };
+enum { KEPT = 8, MAX_SPLIT = 128, SEEDS = 10, ROUGH_SEEDS = 3, GROUP_ROWS = 64, STAGE_BYTES = 24 << 10 };
 enum { SUM_REGISTERS = 208, LEADING_REGISTERS = 32 }; /* of a thread's sum: in any seed, and in one that issues ahead */
 static const double incoherent = 1000, cut_scales = 1.12, clear_gain = 1.01, near_lead = 1.02;
 
@@ -179,11 +179,11 @@ static void seed_orientations(Search *s, Shortlist *seeds) {
     }
 }
 
-static Shortlist find_seeds(Search *s, int count) {
+static Shortlist find_seeds(Search *s, int count, bool rough) {
     static const int fine[] = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256};
     static const int coarse[] = {16, 32, 64, 96, 128, 192, 256};
     static const int doubling[] = {16, 32, 64, 128, 256, 512};
-    bool groups = atom_is_described(s->profile->products.at[0].atom);
+    bool groups = atom_is_described(s->profile->products.at[0].atom) && !rough;
     bool reduces =
         s->profile->reduces_rows; /* a tile that overhangs then needs masks in the loop, so sizes stay round */
     const int *sizes = reduces  ? doubling
@@ -202,9 +202,11 @@ static Shortlist find_seeds(Search *s, int count) {
     return seeds;
 }
 
-/* Leaves the best that it finds in `candidate`. */
-static void improve(Search *s, Candidate *candidate) {
-    for (const Move *move = moves; move < moves + move_count; move++)
+/* Leaves the best that it finds in `candidate`, and gives the end of the moves that gained. Those from `tried` on are
+ * known to gain nothing as it stands. */
+static const Move *improve(Search *s, Candidate *candidate, const Move *tried) {
+    const Move *gained = moves;
+    for (const Move *move = moves; move < (gained > moves ? moves + move_count : tried); move++)
         for (int i = 0; move->decided != BY_RULE && i < move->count; i++) {
             draft_set(s, &candidate->schedule);
             if (!move->set(s, move->values[i])) continue;
@@ -216,16 +218,18 @@ static void improve(Search *s, Candidate *candidate) {
                 continue;
             schedule_assign(s->hir, &candidate->schedule, &s->draft);
             candidate->estimate = e;
+            gained = move + 1;
         }
+    return gained;
 }
 
-static Candidates search(Search *s, int seed_count, int kept) {
-    Shortlist seeds = find_seeds(s, seed_count), best = {.room = kept};
+static Candidates search(Search *s, int seed_count, int kept, bool rough) {
+    Shortlist seeds = find_seeds(s, seed_count, rough), best = {.room = kept};
     EACH (candidate, seeds.list) {
-        improve(s, candidate);
+        const Move *tried = improve(s, candidate, moves + move_count);
         /* Moves depend on each other, so one that takes the lead goes through them again. */
         if (!best.list.count || candidate->estimate.microseconds < near_lead * best.list.at[0].estimate.microseconds)
-            improve(s, candidate);
+            improve(s, candidate, tried);
         draft_set(s, &candidate->schedule);
         offer(s, &best, candidate->estimate);
     }
@@ -241,30 +245,40 @@ static void propose_modest(Search *s, int size, Mainloop mainloop, Candidates *l
     draft_propose(s, list);
 }
 
+Candidates modest_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned) {
+    Search s = search_new(arena, profile, values, pinned);
+    Candidates list = {0};
+    for (int size = 128; size >= 32; size /= 2) propose_modest(&s, size, MAINLOOP_COOPERATIVE, &list);
+    for (int size = 32; size >= 16; size /= 2) propose_modest(&s, size, MAINLOOP_PLAIN, &list);
+    return list;
+}
+
 Candidates rank_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned) {
     Search s = search_new(arena, profile, values, pinned);
     Candidates list = {0};
     if (!profile->products.count) return propose_streaming(&s, &list), list;
-    list = search(&s, SEEDS, KEPT);
+    list = search(&s, SEEDS, KEPT, false);
     /* The best may all share a feature that this kernel's loops turn out not to allow. */
     draft_set(&s, &list.at[0].schedule);
     s.draft.split = s.draft.occupancy = 1;
     s.draft.overlap = s.draft.turns = false;
     if (s.draft.mainloop == MAINLOOP_PINGPONG) s.draft.mainloop = MAINLOOP_COOPERATIVE;
     draft_propose(&s, &list);
-    propose_modest(&s, 128, MAINLOOP_COOPERATIVE, &list);
-    propose_modest(&s, 64, MAINLOOP_COOPERATIVE, &list);
-    propose_modest(&s, 32, MAINLOOP_COOPERATIVE, &list);
-    propose_modest(&s, 32, MAINLOOP_PLAIN, &list);
-    propose_modest(&s, 16, MAINLOOP_PLAIN, &list);
+    Candidates modest = modest_schedules(arena, profile, values, pinned);
+    EACH (candidate, modest) PUSH(arena, list, *candidate);
     return list;
+}
+
+Schedule rough_schedule(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned) {
+    Search s = search_new(arena, profile, values, pinned);
+    return search(&s, ROUGH_SEEDS, 1, true).at[0].schedule;
 }
 
 Candidates diverse_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
                              int count) {
     if (!profile->products.count) return rank_schedules(arena, profile, values, pinned);
     Search s = search_new(arena, profile, values, pinned);
-    return search(&s, 2 * count, count);
+    return search(&s, 2 * count, count, false);
 }
 
 static int by_time(const void *a, const void *b) {

@@ -16,6 +16,7 @@ const Costs fitted_costs = {
 enum {
     WORKING_REGISTERS = 32,
     GROUP_REGISTERS = 4,   /* for walking through groups */
+    MASK_REGISTERS = 4,    /* for a loop that ends at its clause's position */
     RAGGED_REGISTERS = 12, /* beside the sums, to store a tile that a group's end cuts */
     RESERVED_BYTES = 1024, /* of shared memory, for each CTA */
     BARRIER_BYTES = 256,
@@ -273,6 +274,7 @@ static Estimate estimate_for(const Profile *profile, const Schedule *s, bool une
                .groups = MAX(1, s->warps / 4),
                .width = MAX(1, target->f16_flops_per_clock / CALIBRATED_FLOPS)};
     if (m.d.grouped) m.d.registers = MAX(m.d.registers, m.d.sum_bytes / 4 / (s->warps * WARP_LANES) + RAGGED_REGISTERS);
+    if (m.d.longest > 1) m.d.registers += MASK_REGISTERS;
     Estimate e = {.items = m.d.items,
                   .registers = (int)MIN(m.d.registers, 1 << 20) + WORKING_REGISTERS + m.d.grouped * GROUP_REGISTERS,
                   .register_limit = register_limit(target, s, m.d.widest_sum),

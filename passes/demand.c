@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { GROUP_WARPS = 4, GROUP_ROWS = 64, LINE_BYTES = 128, ROOMY_REGISTERS = 96 };
+enum { GROUP_WARPS = 4, GROUP_ROWS = 64, LINE_BYTES = 128, ROOMY_REGISTERS = 96, CROWDED_REGISTERS = 128 };
 
 typedef struct {
     const Profile *profile;
@@ -142,10 +142,13 @@ static void spread_over_warps(Tally *t, const ProductProfile *product, Shape *sh
         t->demand->stalls += times_of(t, product->loop) * t->costs->handover * s->warps / 8;
     if (!is_power_of_two((int)m) && !is_power_of_two((int)n)) shape->slowdown *= 1.2; /* warps cannot share it evenly */
     if (s->mainloop == MAINLOOP_PLAIN) t->demand->other_bytes += (m + n) * shape->k * product->bits / 8;
-    for (int side = 0; side < 2; side++) /* every warp converts what it reads */
-        if (product->computed[side ^ s->swap] && !product->chained)
-            t->demand->alu += times_of(t, product->loop) * (side ? m * n / warp_rows : s->warps * warp_rows) *
-                              shape->k * t->costs->conversion * t->costs->sync_conversion;
+    for (int side = 0; side < 2; side++) { /* every warp converts what it reads */
+        if (!product->computed[side ^ s->swap] || product->chained) continue;
+        double elements = (side ? m * n / warp_rows : s->warps * warp_rows) * shape->k;
+        t->demand->alu += times_of(t, product->loop) * elements * t->costs->conversion * t->costs->sync_conversion;
+        if (product->combined[side ^ s->swap] && product->family != FAMILY_FMA) /* it holds a whole stage of them */
+            shape->fragments += elements * product->bits / 32;
+    }
     t->demand->stalls += times_of(t, product->loop) * t->costs->sync_stall;
     t->store_rows = (int)m;
 }
@@ -198,8 +201,9 @@ static void tally_product(Tally *t, const ProductProfile *product) {
     double carried = carried_words(t, product->loop);
     /* Under `overlap` a chained product's A stays in registers while the first product runs again. */
     double handover = leads ? scratch : s->overlap && !product->accumulates ? sum * 3 / 4 : 0;
-    d->registers =
-        MAX(d->registers, (MAX(carried + scratch, sum) + shape.fragments + handover) / (s->warps * WARP_LANES));
+    double held = (MAX(carried + scratch, sum) + shape.fragments + handover) / (s->warps * WARP_LANES);
+    if (leads) held += MAX(0, held - CROWDED_REGISTERS) / 3; /* as pressure.c counts them */
+    d->registers = MAX(d->registers, held);
     d->sum_bytes = MAX(d->sum_bytes, 4 * carried);
 }
 

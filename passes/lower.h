@@ -32,6 +32,12 @@ typedef struct {
     const Loop *loop; /* the sequential loop that fills it; NULL if it is filled once per work item */
 } RingUse;
 
+/* A tile of a packing launch that is fitted to a tensor's axis: the one way in which code depends on a length. */
+typedef struct {
+    const Expr *length; /* of the HIR */
+    int least, most, size;
+} Cover;
+
 typedef struct Lowering {
     Arena *arena;
     Builder b;
@@ -49,6 +55,7 @@ typedef struct Lowering {
     VEC(Allocation) allocations;
     VEC(RingUse) rings;
     VEC(Decision) decisions;
+    VEC(Cover) covers;
     bool rotated;           /* `overlap` has been met by delaying a product */
     bool warps_own_results; /* after a split sum, each warp has its results in another CTA */
     bool sums_move;         /* the code after a split sum has turned out to move it between warps */
@@ -226,6 +233,7 @@ bool mask_tails(Lowering *l);
 bool legalize_products(Lowering *l);
 bool compact_loads(Lowering *l);
 bool pack_operands(Lowering *l);
+int cover_size(const Cover *cover, const int64_t *dims); /* the least power of two that spans it, in its range */
 bool split_sums(Lowering *l);
 bool split_launches(Lowering *l);
 bool regroup_exponents(Lowering *l);

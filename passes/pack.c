@@ -25,11 +25,14 @@ static double times_read(const Profile *profile, const Schedule *schedule, const
 
 /* A copy costs two trips through memory and a launch, so it pays where the slow path would make several long ones. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule) {
+    bool either_way = true; /* the products read their operands along either axis */
+    EACH (product, profile->products) either_way &= product->bits == 16;
     for (int i = 0; profile->products.count && i < profile->accesses.count; i++) {
         const AccessProfile *access = &profile->accesses.at[i];
         const Param *param = access->param;
         bool streams = access->operand || (access->loop >= 0 && !profile->loops[access->loop].parallel);
         if (param->access != ACCESS_IN || !streams || pinned->params[param->index].pack) continue;
+        if (access->operand && access->mappable && either_way) continue;
         double reads = times_read(profile, schedule, access);
         if (reads >= LEAST_READS && reads * tensor_bytes(profile, param) >= LEAST_BYTES_READ)
             schedule->params[param->index].pack = PACK_IF_SLOW;
@@ -91,16 +94,23 @@ static Param *add_temporary(Lowering *l, const Param *source, int unit_axis) {
     return packed;
 }
 
-/* The least power of two that covers an axis, where its length is known, up to `most`. */
-static int covering_size(const Lowering *l, const Expr *length, int most) {
+int cover_size(const Cover *cover, const int64_t *dims) {
+    int size = cover->least;
+    while (size < MIN(cover->most, expr_eval(cover->length, dims))) size *= 2;
+    return size;
+}
+
+/* A length that is not known counts as long. */
+static int covering_size(Lowering *l, const Expr *length, int least, int most) {
     int64_t *dims = NEW_ARRAY(l->arena, int64_t, l->module->dims.count);
     EACH (dim, l->module->dims) {
         int64_t size = (*dim)->fixed ? (*dim)->value : l->request->dims[(*dim)->index].size;
         dims[(*dim)->index] = size < 0 ? most : size;
     }
-    int size = 1;
-    while (size < MIN(most, expr_eval(length, dims))) size *= 2;
-    return size;
+    Cover cover = {length, least, most};
+    cover.size = cover_size(&cover, dims);
+    PUSH(l->arena, l->covers, cover);
+    return cover.size;
 }
 
 typedef struct {
@@ -117,11 +127,13 @@ static void cut_into_items(Lowering *l, Copy *copy) {
     int inner = packed->facts.unit_axis, outer = copy->source->facts.unit_axis, rank = packed->rank;
     bool turns = outer != NO_AXIS && outer != inner;
     copy->outer = turns ? outer : rank - 1 - (inner == rank - 1);
-    int columns = covering_size(l, packed->shape[inner], rank == 1 ? COPY_ELEMENTS : turns ? TURNED_ROW : LONGEST_ROW);
+    const Expr *const *shape = copy->source->shape;
+    int longest = rank == 1 ? COPY_ELEMENTS : turns ? TURNED_ROW : LONGEST_ROW;
+    int columns = covering_size(l, shape[inner], VECTOR_BITS / elem_bits(packed->elem), longest);
     copy->items = make_int(l, 1);
     for (int i = 0; i < rank; i++) {
         copy->steps[i] = i == inner         ? columns
-                         : i == copy->outer ? covering_size(l, packed->shape[i], COPY_ELEMENTS / columns)
+                         : i == copy->outer ? covering_size(l, shape[i], 1, COPY_ELEMENTS / columns)
                                             : 1;
         copy->counts[i] = make_with(l, OP_CDIV, make_expr(l, packed->shape[i]), copy->steps[i]);
         copy->items = make(l, OP_MUL, copy->items, copy->counts[i]);
@@ -195,6 +207,7 @@ static bool add_launch(Lowering *l, Copies copies) {
     build_copies(&launch, copies);
     if (!run_passes(&launch)) return refuse(l, launch.refusal_span, "`pack` cannot be met: %s", launch.refusal);
     l->module->value_count = module.value_count;
+    l->covers = launch.covers;
     l->module->kernels.at[0] = launch.kernel;
     PUSH(l->arena, l->module->kernels, l->kernel);
     return true;

@@ -75,37 +75,69 @@ bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *sch
     return true;
 }
 
+/* Puts more candidates with the first one's sums in at `at`. */
+static void keep_sums(Arena *arena, Selection *s, int at) {
+    Candidates old = s->candidates, alike = rank_alike(arena, &s->profile, &old.at[0].schedule), list = {0};
+    for (int i = 0; i < at; i++) PUSH(arena, list, old.at[i]);
+    EACH (candidate, alike) PUSH(arena, list, *candidate);
+    for (int i = at; i < old.count; i++) PUSH(arena, list, old.at[i]);
+    s->candidates = list;
+    s->sums_kept = true;
+}
+
+/* Every way to keep the order of the first candidate's sums comes before any other. So a shape's bits are known without
+ * running the passes, once the plainest such schedule has been accepted. */
+int passes_next(Arena *arena, Selection *s, int failed, int64_t values_made) {
+    const Schedule *first = &s->candidates.at[0].schedule;
+    int next = failed + 1;
+    bool impatient = values_made > PATIENCE;
+    if (!s->sums_kept && !s->any_pinned && sums_alike(&s->profile, first, first) &&
+        (impatient || next == s->candidates.count || !sums_alike(&s->profile, first, &s->candidates.at[next].schedule)))
+        keep_sums(arena, s, next);
+    while (impatient && next + 1 < s->candidates.count && !s->candidates.at[next].last_resort) next++;
+    return next;
+}
+
 /* Takes the first candidate that is accepted and does not spill, or else the one that spills least. Pins are the user's
  * word: to stay within the registers, nothing much slower than what they meant is taken. */
-bool passes_take(Compiler *c, Selection *s) {
-
+static bool take(Compiler *c, Selection *s) {
     Lowering l;
     Refusals refusals = {0};
     int64_t values_made = 0;
     s->chosen = -1;
-    for (int i = 0; i < s->candidates.count && (s->chosen < 0 || s->lowering.spill); i++) {
+    for (int i = 0; i < s->candidates.count; i = passes_next(c->arena, s, i, values_made)) {
         Candidate *candidate = &s->candidates.at[i];
         if (s->any_pinned && s->chosen >= 0 &&
             candidate->estimate.microseconds > PINNED_SLOWDOWN * s->candidates.at[s->chosen].estimate.microseconds)
             continue;
-        if (values_made > PATIENCE && i + 1 < s->candidates.count) continue;
+        candidate->asked = schedule_copy(c->arena, s->profile.hir, &candidate->schedule);
         bool accepted = passes_try(&l, c->arena, &s->profile, &candidate->schedule);
-        values_made += l.module ? l.module->value_count : 0;
+        values_made += candidate->values_made = l.module ? l.module->value_count : 0;
         candidate->objection = accepted ? l.spill : l.refusal;
         if (accepted && (s->chosen < 0 || l.missing_registers < s->lowering.missing_registers))
             s->lowering = l, s->chosen = i;
         if (!accepted) PUSH(c->arena, refusals, l);
+        if (!candidate->objection) break;
     }
     if (s->chosen < 0) return report_refusal(c, s, refusals), false;
     return true;
 }
 
-/* Only once the passes have taken a candidate is it known in which order the sums must be. */
 bool passes_borrow(Arena *arena, Selection *s) {
-    return !s->any_pinned && prefer_precedent(arena, &s->profile, &s->values, &s->pinned, &s->candidates, s->chosen);
+    if (s->any_pinned || !prefer_precedent(arena, &s->profile, &s->values, &s->pinned, &s->candidates, s->chosen))
+        return false;
+    return s->sums_kept = true; /* by the candidate that it would have taken, which now comes second */
 }
 
-void passes_warn(Compiler *c, const Selection *s) {
+bool passes_sums_are_sure(Arena *arena, const Selection *s) {
+    const Schedule *taken = s->lowering.schedule;
+    if (s->any_pinned || !sums_alike(&s->profile, taken, taken)) return false;
+    Candidate plainest = plainest_alike(arena, &s->profile, taken);
+    Lowering l;
+    return plainest.schedule.loops && passes_try(&l, arena, &s->profile, &plainest.schedule) && !l.spill;
+}
+
+static void warn(Compiler *c, const Selection *s) {
     warn_of_slow_products(c, &s->lowering);
     if (s->lowering.missing_registers > SURE_SPILL)
         diag_warning(c, s->lowering.spill_span,
@@ -123,13 +155,12 @@ bool passes_rank(Compiler *c, const Module *hir, const Request *request, Selecti
     s->candidates = rank_schedules(c->arena, &s->profile, &s->values, &s->pinned);
     EACH (candidate, s->candidates) propose_packing(&s->profile, &s->pinned, &candidate->schedule);
     s->any_pinned = pins.count || request->pins.count;
-
     return true;
 }
 
 bool passes_settle(Compiler *c, Selection *s) {
-    if (!passes_take(c, s) || (passes_borrow(c->arena, s) && !passes_take(c, s))) return false;
-    return passes_warn(c, s), true;
+    if (!take(c, s) || (passes_borrow(c->arena, s) && !take(c, s))) return false;
+    return warn(c, s), true;
 }
 
 bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *s) {

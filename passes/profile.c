@@ -228,7 +228,9 @@ static void profile_product(Profiler *p, const Op *op, int loop) {
         if (value_op(value, OP_VIEW)) value = value->op->operands.at[0];
         const Op *scaled = best ? NULL : value_op(value, OP_SCALED);
         product.varies[i] = fact->varies;
-        if (scaled && elem_bits(scaled->operands.at[1]->type.elem) == 8) elems[i] = ELEM_BF16;
+        product.combined[i] = !fact->access;
+        if (scaled && elem_bits(scaled->operands.at[1]->type.elem) == 8)
+            elems[i] = ELEM_BF16, product.combined[i] = true;
         else if (scaled) product.promoted = true, note_scales(p, scaled->operands.at[1], SAME_DEPTH);
         if (fact->access) p->profile->accesses.at[fact->access - 1].operand = true;
         product.computed[i] = !fact->access || p->profile->accesses.at[fact->access - 1].param->elem != elems[i];

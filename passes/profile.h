@@ -72,6 +72,7 @@ typedef struct {
     bool accumulates; /* it adds to a sum in place */
     bool chained;     /* its A is computed from another product */
     bool computed[2]; /* the operand is not a plain load */
+    bool combined[2]; /* nor just a converted one */
 } ProductProfile;
 
 typedef struct {
@@ -136,11 +137,18 @@ static inline Estimate estimate(const Profile *profile, const Schedule *schedule
 typedef struct {
     Schedule schedule;
     Estimate estimate;
-    const char *objection; /* once it has been tried: why it was refused, or how it spills */
+    bool last_resort;      /* it is tried however long the others have taken */
+    Schedule asked;        /* once it has been tried: the schedule before the passes filled it in, */
+    int values_made;       /* how much work that was, */
+    const char *objection; /* and why it was refused, or how it spills */
 } Candidate;
 typedef VEC(Candidate) Candidates;
 /* The most promising schedules under the pins, best first, then ever more modest ones in case those are refused. */
 Candidates rank_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned);
+/* Those last ones alone. They do not depend on the shape. */
+Candidates modest_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned);
+/* A good one with round tiles, for a kernel with products, found in a fraction of the time. */
+Schedule rough_schedule(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned);
 /* What tuning should time: up to `count` of the most promising schedules, each of another tile or team. */
 Candidates diverse_schedules(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
                              int count);
@@ -156,6 +164,12 @@ typedef struct Precedent {
     const int64_t *dims; /* of the first shape that got it */
     Schedule schedule;
 } Precedent;
+/* Whether the two are sure to give the same bits. In some kernels no schedules are. */
+bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b);
+/* Of the schedules whose sums are like these: the most modest, which is the same for every shape; and the most
+ * promising, with that one last. Either may be empty. */
+Candidate plainest_alike(Arena *arena, const Profile *profile, const Schedule *like);
+Candidates rank_alike(Arena *arena, const Profile *profile, const Schedule *like);
 /* Puts the best of the request's precedents first, if it will do in place of candidate `own`. */
 bool prefer_precedent(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
                       Candidates *candidates, int own);

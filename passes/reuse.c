@@ -8,21 +8,57 @@ static const double tolerance_per_variant = 0.02, most_tolerance = 0.16;
 static const double headroom = 1.7, tolerance_ahead = 0.35;
 enum { SEVERAL = 4 };
 
+/* Such a split meets in a cluster, unless tiles take that. */
+static bool clusters_matter(const Schedule *s) { return s->split > 1 && s->split <= MAX_CLUSTER; }
+static bool depth_matters(const ProductProfile *product, const Schedule *s) {
+    return s->split > 1 || product->family != FAMILY_WGMMA;
+}
+
 /* Tiles, teams and clusters only move a sum between threads. A split regroups it, and so may anything in a reduction.
  */
-static bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b) {
-    const Target *target = profile->request->target;
-    if (profile->reduces_rows || a->split != b->split ||
-        sums_apart(profile->hir, target, a) != sums_apart(profile->hir, target, b))
-        return false;
-    EACH (product, profile->products) {
-        bool same_depth = len_at(product->k, a) == len_at(product->k, b);
+bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b) {
+    if (!profile->products.count || profile->reduces_rows || a->split != b->split) return false;
+    for (int i = 0; clusters_matter(a) && i < profile->clause_count; i++)
+        if (a->loops[i].cluster != b->loops[i].cluster) return false;
+    EACH (product, profile->products)
         if (!product->accumulates || product->chained ||
-            (!same_depth && (a->split > 1 || product->family != FAMILY_WGMMA)) ||
+            (depth_matters(product, a) && len_at(product->k, a) != len_at(product->k, b)) ||
             uses_large_instructions(product, a) != uses_large_instructions(product, b))
             return false;
-    }
     return true;
+}
+
+typedef Candidates Proposer(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned);
+
+static Candidates propose_alike(Proposer *propose, Arena *arena, const Profile *profile, const Schedule *like) {
+    Schedule values = schedule_new(arena, profile->hir), pinned = schedule_new(arena, profile->hir);
+    values.split = like->split, pinned.split = true;
+    for (int i = 0; clusters_matter(like) && i < profile->clause_count; i++)
+        values.loops[i].cluster = like->loops[i].cluster, pinned.loops[i].cluster = true;
+    EACH (product, profile->products) {
+        if (!product->k.loop || !depth_matters(product, like)) continue;
+        values.loops[product->k.loop->index].size = len_at(product->k, like);
+        pinned.loops[product->k.loop->index].size = true;
+    }
+    Candidates all = propose(arena, profile, &values, &pinned), alike = {0};
+    EACH (candidate, all)
+        if (sums_alike(profile, like, &candidate->schedule)) PUSH(arena, alike, *candidate);
+    return alike;
+}
+
+Candidate plainest_alike(Arena *arena, const Profile *profile, const Schedule *like) {
+    Candidates list = propose_alike(modest_schedules, arena, profile, like);
+    if (!list.count) return (Candidate){0};
+    return (Candidate){list.at[list.count - 1].schedule, list.at[list.count - 1].estimate, .last_resort = true};
+}
+
+Candidates rank_alike(Arena *arena, const Profile *profile, const Schedule *like) {
+    Candidates list = propose_alike(rank_schedules, arena, profile, like);
+    Schedule none = schedule_new(arena, profile->hir);
+    EACH (candidate, list) propose_packing(profile, &none, &candidate->schedule);
+    Candidate plainest = plainest_alike(arena, profile, like);
+    if (plainest.schedule.loops) PUSH(arena, list, plainest);
+    return list;
 }
 
 /* How many dimensions differ, and the last that does. */
@@ -44,10 +80,9 @@ static Candidate choose_ahead(Arena *arena, const Profile *profile, int dim, con
     dims[dim].size = (int64_t)(headroom * (double)MIN(profile->dims[dim], NARROW_DIM));
     request.dims = dims;
     Profile larger = profile_kernel(arena, profile->hir, &request);
-    Candidates candidates = rank_schedules(arena, &larger, values, pinned);
-    Schedule *first = &candidates.at[0].schedule;
-    propose_packing(profile, pinned, first);
-    return sums_alike(profile, best, first) ? (Candidate){*first, estimate(profile, first)} : (Candidate){0};
+    Schedule ahead = rough_schedule(arena, &larger, values, pinned);
+    propose_packing(profile, pinned, &ahead);
+    return sums_alike(profile, best, &ahead) ? (Candidate){ahead, estimate(profile, &ahead)} : (Candidate){0};
 }
 
 static bool is_within(const Candidate *choice, const Candidate *best, double tolerance) {
@@ -57,9 +92,10 @@ static bool is_within(const Candidate *choice, const Candidate *best, double tol
 bool prefer_precedent(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
                       Candidates *candidates, int own) {
     const Candidate *best = &candidates->at[own];
+    if (!sums_alike(profile, &best->schedule, &best->schedule)) return false;
     Candidate choice = {0};
     int like = 0, varying = -1;
-    for (const Precedent *other = profile->request->precedents; other && profile->products.count; other = other->next) {
+    for (const Precedent *other = profile->request->precedents; other; other = other->next) {
         int dim = varying;
         if (count_differences(profile, other, &dim) > 1) continue;
         like++;

@@ -9,6 +9,7 @@ typedef struct Selection {
     Schedule values, pinned; /* from the pins */
     Pins source_pins;        /* those of its schedule block */
     bool any_pinned;
+    bool sums_kept;        /* the candidates hold every way to keep the order of the first one's sums */
     Candidates candidates; /* best first */
     int chosen;            /* the first that the passes accepted and that does not spill, if there is one */
     Lowering lowering;     /* of that one */
@@ -19,10 +20,12 @@ bool passes_select(Compiler *c, const Module *hir, const Request *request, Selec
 /* Its two halves: the first builds no IR. */
 bool passes_rank(Compiler *c, const Module *hir, const Request *request, Selection *selection);
 bool passes_settle(Compiler *c, Selection *selection);
-/* The second half's steps, for a caller that remembers what passes_take gave. It is due again after a borrowing. */
-bool passes_take(Compiler *c, Selection *selection);
-bool passes_borrow(Arena *arena, Selection *selection); /* it needs only `chosen`, and no lowering */
-void passes_warn(Compiler *c, const Selection *selection);
+/* These two let a caller that remembers the passes' verdicts foresee the second half: which candidate is tried after a
+ * failure; and whether a precedent goes first, in place of `chosen`. */
+int passes_next(Arena *arena, Selection *selection, int failed, int64_t values_made);
+bool passes_borrow(Arena *arena, Selection *selection);
+/* Whether any shape with the same facts, whose first candidate sums like the one taken here, ends with such sums. */
+bool passes_sums_are_sure(Arena *arena, const Selection *selection);
 /* The TIR; or the same schedule lowered again as far as a pass, so that every stage shown belongs to the finished code.
  */
 Module *passes_module(Compiler *c, Selection *selection, const char *stop_after);

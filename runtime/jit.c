@@ -77,27 +77,16 @@ static tilec_status load_tir(Compiler *c, Choosing *job, tilec_log **log) {
     return TILEC_OK;
 }
 
-/* Does what passes_settle does, but runs the passes only where no earlier shape shows what they would give. */
 static tilec_status take_ranked(Compiler *c, Choosing *job, Selection *selection, tilec_log **log) {
-    const char *key;
-    Ranking ranking = ranking_of(c->arena, selection);
-    bool lowered = (selection->chosen = lowered_find(job->kernel, &ranking, &key)) < 0;
-    if (lowered && !passes_take(c, selection)) return TILEC_BAD_SOURCE;
-    if (lowered) lowered_add(job->kernel, &ranking, selection, NULL);
-    if (passes_borrow(c->arena, selection)) {
-        ranking = ranking_of(c->arena, selection);
-        lowered_find(job->kernel, &ranking, &key);
-        lowered = false;
-    }
+    const char *key = lowered_foresee(c->arena, job->kernel, selection);
     const Variant *variant = key ? device_loaded(job->device, key) : NULL;
     if (variant && plan_accepts(variant->plan.module, job->call, (char[WHY_BYTES]){0}))
         return *job->variant = variant, TILEC_OK;
-    if (!lowered && !passes_take(c, selection)) return TILEC_BAD_SOURCE;
-    passes_warn(c, selection);
+    if (!passes_settle(c, selection)) return TILEC_BAD_SOURCE;
     source_remember(job->kernel, selection);
     job->tir = selection->lowering.module;
     TRY(load_tir(c, job, log));
-    if (!key) lowered_add(job->kernel, &ranking, selection, job->key);
+    lowered_add(job->kernel, selection, job->key);
     return TILEC_OK;
 }
 

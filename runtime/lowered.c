@@ -1,4 +1,4 @@
-/* Remembers what the passes made of a ranking of schedules, so that a new shape that ranks them alike skips them. */
+/* Remembers what the passes made of each schedule, so that a new shape that needs no new code runs none of them. */
 #include "runtime/source.h"
 
 #include "passes/selection.h"
@@ -6,106 +6,106 @@
 #include <llvm-c/blake3.h>
 #include <stdlib.h>
 
+typedef struct {
+    uint8_t bytes[16];
+} Digest;
+
 typedef struct Lowered {
     struct Lowered *next;
-    int count;  /* of the list from here on */
-    int chosen; /* among the candidates */
-    bool copies, has_key;
-    Digest candidates, lengths; /* the latter matter only to the tiles of a launch that copies */
+    int count;      /* of the list from here on */
+    Digest subject; /* the request and the schedule */
+    bool fails;
+    int values_made;
+    bool has_key, sums_are_sure;
     char key[KEY_BYTES];
+    int cover_count;
+    Cover covers[]; /* that the key depends on */
 } Lowered;
 enum { MOST_LOWERED = 1024 };
 
-#define HASH(field) llvm_blake3_hasher_update(hasher, &(field), sizeof(field))
+#define HASH(field) llvm_blake3_hasher_update(&hasher, &(field), sizeof(field))
 
-static Digest digest_of(llvm_blake3_hasher *hasher) {
+/* All that the passes read, but for the lengths in their covers. */
+static Digest digest_of(const Profile *profile, const Schedule *schedule) {
+    const Module *hir = profile->hir;
+    const Request *request = profile->request;
+    llvm_blake3_hasher hasher;
+    llvm_blake3_hasher_init(&hasher);
+    uintptr_t subjects[] = {(uintptr_t)hir, (uintptr_t)request->target};
+    HASH(subjects);
+    for (const Facts *facts = request->facts; facts < request->facts + hir->params.count; facts++)
+        HASH(facts->unit_axis), HASH(facts->align_bytes), HASH(facts->narrow), HASH(facts->mappable);
+    for (int i = 0; i < hir->dims.count; i++) HASH(request->dims[i].multiple), HASH(request->dims[i].narrow);
+    llvm_blake3_hasher_update(&hasher, &schedule->warps, offsetof(Schedule, depth) - offsetof(Schedule, warps));
+    HASH(schedule->depth);
+    llvm_blake3_hasher_update(&hasher, schedule->loops, hir->loops.count * sizeof(LoopPlan));
+    llvm_blake3_hasher_update(&hasher, schedule->params, hir->params.count * sizeof(ParamPlan));
     Digest digest;
-    llvm_blake3_hasher_finalize(hasher, digest.bytes, sizeof digest.bytes);
+    llvm_blake3_hasher_finalize(&hasher, digest.bytes, sizeof digest.bytes);
     return digest;
 }
 
-/* All that the passes read of a request. */
-static void hash_request(llvm_blake3_hasher *hasher, const Profile *profile) {
-    const Request *request = profile->request;
-    llvm_blake3_hasher_init(hasher);
-    uintptr_t subjects[] = {(uintptr_t)profile->hir, (uintptr_t)request->target};
-    HASH(subjects);
-    for (const Facts *facts = request->facts; facts < request->facts + profile->hir->params.count; facts++)
-        HASH(facts->unit_axis), HASH(facts->align_bytes), HASH(facts->narrow), HASH(facts->mappable);
-    for (int i = 0; i < profile->hir->dims.count; i++) HASH(request->dims[i].multiple), HASH(request->dims[i].narrow);
+static bool key_serves(const Lowered *known, const Profile *profile) {
+    for (const Cover *cover = known->covers; cover < known->covers + known->cover_count; cover++)
+        if (cover_size(cover, profile->dims) != cover->size) return false;
+    return known->has_key;
 }
 
-static Digest hash_schedule(llvm_blake3_hasher *hasher, const Module *hir, const Schedule *schedule) {
-    llvm_blake3_hasher_update(hasher, &schedule->warps, offsetof(Schedule, depth) - offsetof(Schedule, warps));
-    HASH(schedule->depth);
-    llvm_blake3_hasher_update(hasher, schedule->loops, hir->loops.count * sizeof(LoopPlan));
-    llvm_blake3_hasher_update(hasher, schedule->params, hir->params.count * sizeof(ParamPlan));
-    return digest_of(hasher);
+/* An entry whose key serves this shape, or else any for the schedule. */
+static const Lowered *find(const SourceKernel *kernel, const Profile *profile, const Schedule *schedule) {
+    Digest subject = digest_of(profile, schedule);
+    const Lowered *found = NULL;
+    for (const Lowered *known = kernel->lowered; known; known = known->next)
+        if (!memcmp(&known->subject, &subject, sizeof subject) && key_serves(found = known, profile)) break;
+    return found;
 }
 
-/* To the next power of two. */
-static Digest hash_lengths(llvm_blake3_hasher *hasher, const Profile *profile) {
-    llvm_blake3_hasher_init(hasher);
-    EACH (param, profile->hir->params)
-        for (int axis = 0; axis < (*param)->rank; axis++) {
-            int64_t length = expr_eval((*param)->shape[axis], profile->dims);
-            char zeros = (char)(length > 1 ? __builtin_clzll(length - 1) : 64);
-            HASH(zeros);
-        }
-    return digest_of(hasher);
-}
-
-Ranking ranking_of(Arena *arena, const Selection *selection) {
-    llvm_blake3_hasher hasher;
-    Ranking ranking = {.lengths = hash_lengths(&hasher, &selection->profile)};
-    hash_request(&hasher, &selection->profile);
-    EACH (candidate, selection->candidates)
-        PUSH(arena, ranking.prefixes, hash_schedule(&hasher, selection->profile.hir, &candidate->schedule));
-    return ranking;
-}
-
-int lowered_find(const SourceKernel *kernel, const Ranking *ranking, const char **key) {
-    int chosen = -1;
-    *key = NULL;
-    for (const Lowered *known = kernel->lowered; known && !*key; known = known->next) {
-        if (known->chosen >= ranking->prefixes.count ||
-            memcmp(&known->candidates, &ranking->prefixes.at[known->chosen], sizeof(Digest)) != 0)
-            continue;
-        chosen = known->chosen;
-        if (known->has_key && (!known->copies || !memcmp(&known->lengths, &ranking->lengths, sizeof(Digest))))
-            *key = known->key;
+const char *lowered_foresee(Arena *arena, const SourceKernel *kernel, const Selection *ranked) {
+    Selection s = *ranked;
+    const Profile *profile = &s.profile;
+    const Schedule *first = &s.candidates.at[0].schedule;
+    const Lowered *known;
+    int64_t values_made = 0;
+    for (s.chosen = 0; (known = find(kernel, profile, &s.candidates.at[s.chosen].schedule)) && known->fails;) {
+        s.chosen = passes_next(arena, &s, s.chosen, values_made += known->values_made);
+        if (s.chosen == s.candidates.count) return NULL;
     }
-    return chosen;
+    if (passes_borrow(arena, &s)) {
+        const Schedule *precedent = &s.candidates.at[0].schedule;
+        bool own_fits = known;
+        known = find(kernel, profile, precedent);
+        if (known && !own_fits && !(known->sums_are_sure && sums_alike(profile, first, precedent))) return NULL;
+    }
+    return known && key_serves(known, profile) ? known->key : NULL;
 }
 
 /* Entries never change, so readers need no lock. One that finds no room costs only time. */
-static void add(Arena *arena, SourceKernel *kernel, Lowered fresh) {
+static void add(SourceKernel *kernel, const Selection *s, const Schedule *schedule, Lowered fresh) {
+    const Lowered *known = find(kernel, &s->profile, schedule);
     Lowered *list = kernel->lowered;
-    if (list && list->count >= MOST_LOWERED) return;
-    Lowered *entry = malloc(sizeof *entry);
-    if (!entry) arena_no_memory(arena);
+    if ((list && list->count >= MOST_LOWERED) || (known && (!fresh.has_key || key_serves(known, &s->profile)))) return;
+    Lowered *entry = malloc(sizeof *entry + fresh.cover_count * sizeof(Cover));
+    if (!entry) arena_no_memory(s->lowering.arena);
     *entry = fresh;
+    entry->subject = digest_of(&s->profile, schedule);
+    for (int i = 0; i < fresh.cover_count; i++) entry->covers[i] = s->lowering.covers.at[i];
     do entry->next = list, entry->count = list ? list->count + 1 : 1;
     while (!atomic_compare_exchange_weak(&kernel->lowered, &list, entry));
 }
 
-void lowered_add(SourceKernel *kernel, const Ranking *ranking, const Selection *selection, const char *key) {
-    const Lowering *l = &selection->lowering;
+void lowered_add(SourceKernel *kernel, const Selection *s, const char *key) {
+    const Lowering *l = &s->lowering;
+    const Candidate *chosen = &s->candidates.at[s->chosen];
     /* Between schedules that spill, the predicted times decide too. */
-    if (l->spill || (selection->any_pinned && selection->chosen)) return;
-    Lowered entry = {.chosen = selection->chosen,
-                     .copies = l->module->kernels.count > 1 + (l->parts.count > 0),
-                     .candidates = ranking->prefixes.at[selection->chosen],
-                     .lengths = ranking->lengths};
-    if ((entry.has_key = key)) memcpy(entry.key, key, KEY_BYTES);
-    add(l->arena, kernel, entry);
-    if (!key) return;
-    /* As a precedent it comes first, with what the passes have filled in. */
-    llvm_blake3_hasher hasher;
-    hash_request(&hasher, &selection->profile);
-    entry.chosen = 0;
-    entry.candidates = hash_schedule(&hasher, selection->profile.hir, l->schedule);
-    if (memcmp(&entry.candidates, ranking->prefixes.at, sizeof(Digest)) != 0) add(l->arena, kernel, entry);
+    if (l->spill || (s->any_pinned && s->chosen)) return;
+    EACH (other, s->candidates)
+        if (other != chosen && other->asked.loops)
+            add(kernel, s, &other->asked, (Lowered){.fails = other->objection, .values_made = other->values_made});
+    Lowered entry = {
+        .has_key = true, .sums_are_sure = passes_sums_are_sure(l->arena, s), .cover_count = l->covers.count};
+    memcpy(entry.key, key, KEY_BYTES);
+    add(kernel, s, &chosen->asked, entry);
+    add(kernel, s, l->schedule, entry); /* as a precedent, it has what the passes filled in */
 }
 
 void lowered_free(SourceKernel *kernel) {

@@ -27,7 +27,7 @@ typedef struct {
     VEC(Tuned) tuned;            /* its lines for this kernel */
     struct Checked *checked;
     _Atomic(struct Remembered *) remembered; /* the schedules that launches have got */
-    _Atomic(struct Lowered *) lowered;       /* and the variants that those led to */
+    _Atomic(struct Lowered *) lowered;       /* and what the passes made of each that was tried */
 } SourceKernel;
 
 /* The launch that code is wanted for: real, or described by a tilec_request. */
@@ -75,19 +75,9 @@ tilec_status jit_choose(tilec_kernel *kernel, tilec_device *device, Call *call, 
                         tilec_log **log);
 
 /* lowered.c */
-typedef struct {
-    uint8_t bytes[16];
-} Digest;
-
-typedef struct {
-    VEC(Digest) prefixes; /* of the request and the candidates up to each */
-    Digest lengths;
-} Ranking;
-
-Ranking ranking_of(Arena *arena, const struct Selection *selection); /* before the passes fill in any candidate */
-/* The candidate that the passes took, or -1. `key` gets that of its variant, or NULL if no launch has used it. */
-int lowered_find(const SourceKernel *kernel, const Ranking *ranking, const char **key);
-void lowered_add(SourceKernel *kernel, const Ranking *ranking, const struct Selection *selection, const char *key);
+/* The key of the variant that a ranked selection leads to, if earlier launches show it; else NULL. */
+const char *lowered_foresee(Arena *arena, const SourceKernel *kernel, const struct Selection *ranked);
+void lowered_add(SourceKernel *kernel, const struct Selection *settled, const char *key);
 void lowered_free(SourceKernel *kernel);
 
 /* tuning.c */

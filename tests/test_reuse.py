@@ -1,6 +1,7 @@
 """Earlier launches do not change a result, though a shape may borrow their code (docs/tuning.md)."""
 
 import ctypes
+import json
 import re
 from random import Random
 from types import SimpleNamespace
@@ -47,15 +48,28 @@ def schedule(kernel, device, dims, loads=True):
 
 
 def test_borrowed_code_splits_sums_as_the_schedule_that_the_passes_accept():
-    """On this target they often pass over the model's first choice, for one with another split."""
+    """For this kernel and target they often pass over the model's first choice."""
     device, borrowings = native.open_device("sim", "sm_80", sm_count=108), 0
-    with open_kernel("gemm_fp8_blockwise") as seasoned, open_kernel("gemm_fp8_blockwise") as fresh:
+    with open_kernel("gemm_w4") as seasoned, open_kernel("gemm_w4") as fresh:
         for seed in range(80):
             dims = {"M": int(2 ** Random(seed).uniform(0, 12)), "N": 1024, "K": 7168}
             got, own = schedule(seasoned, device, dims), schedule(fresh, device, dims, loads=False)
             assert re.findall(r"split = \d+", got) == re.findall(r"split = \d+", own), dims
             borrowings += got != own
     assert borrowings
+
+
+def test_a_first_choice_that_spills_gives_way_to_one_with_its_split(tilec):
+    """A launch relies on this when it borrows code without running the passes."""
+    passed_over = 0
+    for rows in range(32, 1024, 48):
+        dims = [f"--dim=M={rows}", "--dim=N=1024", "--dim=K=7168"]
+        report = tilec("schedule", "candidates", "kernels/gemm_w4.tile", "--arch=sm_80", "--json", *dims)
+        listed = json.loads(report.stdout)["schedules"]
+        chosen = next(entry for entry in listed if entry["verdict"] == "chosen")
+        assert re.findall(r"split = \d+", chosen["block"]) == re.findall(r"split = \d+", listed[0]["block"]), rows
+        passed_over += chosen is not listed[0]
+    assert passed_over
 
 
 @pytest.mark.parametrize("name, sizes", [("gemm", {"N": 256, "K": 384}), ("gemm_fp8_blockwise", {"N": 256, "K": 512})])
