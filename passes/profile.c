@@ -334,6 +334,8 @@ static void profile_block(Profiler *p, const Block *block, int loop) {
         if (op_has(op, ELEMENTWISE | REDUCES) || op->kind == OP_CUMSUM)
             profile_work(p, op, loop, !op_has(op, REDUCES) && op_result(op)->type.elem == ELEM_I64);
         p->profile->reduces_rows |= op_has(op, REDUCES) && fact.from_product;
+        p->profile->sums_tiles |=
+            (op->kind == OP_SUM || op->kind == OP_CUMSUM) && elem_is_float(op_result(op)->type.elem);
         EACH (result, op->results) p->facts[(*result)->id] = fact;
     }
 }

@@ -88,6 +88,7 @@ typedef struct {
     VEC(AccessProfile) accesses;
     VEC(ProductProfile) products;
     bool reduces_rows; /* of a product's result */
+    bool sums_tiles;   /* of floats along an axis, in an order that their layout decides */
 } Profile;
 
 Profile profile_kernel(Arena *arena, const Module *hir, const Request *request);

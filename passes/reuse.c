@@ -17,7 +17,7 @@ static bool depth_matters(const ProductProfile *product, const Schedule *s) {
 /* Tiles, teams and clusters only move a sum between threads. A split regroups it, and so may anything in a reduction.
  */
 bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b) {
-    if (!profile->products.count || profile->reduces_rows || a->split != b->split) return false;
+    if (!profile->products.count || profile->reduces_rows || profile->sums_tiles || a->split != b->split) return false;
     for (int i = 0; clusters_matter(a) && i < profile->clause_count; i++)
         if (a->loops[i].cluster != b->loops[i].cluster) return false;
     EACH (product, profile->products)

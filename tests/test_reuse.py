@@ -101,3 +101,25 @@ def test_a_bundle_tells_a_sliding_window_from_other_views(tilec, tmp_path):
             device.launch(kernel, [native.Arg(f32, x, 2, (3, 5), (step, 1)), native.Arg(f32, y, 2, (3, 5))], {})
             expected = np.arange(3)[:, None] * step + np.arange(5)
             np.testing.assert_array_equal(device.read(y, np.empty((3, 5), np.float32)), expected)
+
+
+NORMED = """kernel normed(a: bf16[M, K], b: bf16[N, K], out c: f32[M, N]) {
+  parallel m in tiles(M), n in tiles(N) {
+    var acc = zeros(f32, m, n); var squares = zeros(f32, m)
+    for k in tiles(K) {
+      acc += a[m, k] @ b[n, k].T
+      squares += sum((a[m, k] as f32) * (a[m, k] as f32), axis = 1)
+    }
+    c[m, n] = acc * squares[:, None]
+  }
+}"""
+
+
+def test_a_sum_beside_the_product_keeps_its_bits():
+    """Its order follows from the tile and the team, which a product's does not."""
+    device = native.open_device("sim", "sm_90a", sm_count=SMS, unchecked=True)
+    with native.Kernel(NORMED, "normed", verify=False) as seasoned:
+        for rows in range(8, 520, 40):
+            dims = {"M": rows, "N": 256, "K": 512}
+            with native.Kernel(NORMED, "normed", verify=False) as alone:
+                assert np.array_equal(result(seasoned, device, dims), result(alone, device, dims)), rows
