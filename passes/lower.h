@@ -62,6 +62,7 @@ typedef struct Lowering {
     /* A split over two launches: the first one's temporaries and its clause over them; and in the second, the first. */
     VEC(const Param *) parts;
     Value *part;
+    int64_t rigid_elements; /* of the largest sum, along the axes that the second launch cannot cut shorter */
     const struct Lowering *whole;
     const char *refusal, *remedy; /* why this schedule cannot be met, and what would fit */
     Span refusal_span;

@@ -6,7 +6,11 @@
  * So no CTA ever waits for another, and the order of the sum is fixed. */
 #include "passes/lower.h"
 
-enum { FINISH_ELEMENTS = 4096, FINISH_COLUMNS = 128 };
+enum { FINISH_ELEMENTS = 4096, FINISH_COLUMNS = 128, FINISH_PER_THREAD = 32, MOST_FINISH_WARPS = 16 };
+
+static bool shrinks(const Loop *loop, int clauses) {
+    return loop && loop->tiled && !loop->fixed_size && loop->index < clauses;
+}
 
 static Ops clauses_around(Lowering *l, const Op *loop) {
     Ops clauses = {0};
@@ -73,7 +77,8 @@ static Value *add_part_clause(Lowering *l, Op *outermost) {
 }
 
 static bool store_parts(Lowering *l, Op *loop) {
-    Op *outermost = clauses_around(l, loop).at[0];
+    Ops clauses = clauses_around(l, loop);
+    Op *outermost = clauses.at[0];
     while (loop->next->next) op_remove(loop->next);
     Ops stores = {0};
     EACH (sum, loop->results) {
@@ -91,6 +96,10 @@ static bool store_parts(Lowering *l, Op *loop) {
                 l, loop->span,
                 "a `split` past a cluster needs clauses whose bounds follow from the dimensions, and sums that run along each clause over tiles");
         parts->facts = (Facts){parts->rank - 1, 16, .mappable = parts->rank <= 3 && is_narrow(l, parts)};
+        int64_t rigid = 1;
+        for (const Len *len = (*sum)->type.lens; len < (*sum)->type.lens + (*sum)->type.rank; len++)
+            rigid *= shrinks(len->loop, clauses.count) ? 1 : len->size;
+        l->rigid_elements = MAX(l->rigid_elements, rigid);
         operands[parts->rank] = *sum;
         PUSH(l->arena, l->module->params, parts);
         PUSH(l->arena, l->parts, parts);
@@ -129,20 +138,32 @@ bool split_launches(Lowering *l) {
     return true;
 }
 
-bool finish_split(Lowering *l, const Module *hir) {
+/* Its tiles of all the parts have about `elements`, if the kernel leaves their sizes open. */
+static Schedule finishing_schedule(const Lowering *l, const Module *hir, int elements) {
     Schedule schedule = side_schedule(l, hir->loops.count);
-    int room = MAX(1, FINISH_ELEMENTS / l->schedule->split);
+    int64_t least = l->rigid_elements * l->schedule->split, room = elements / least;
     for (int i = hir->loops.count; i--;) {
-        const Loop *loop = hir->loops.at[i];
-        bool shrinks = loop->tiled && !loop->fixed_size && i < clause_count(hir);
-        int size = shrinks ? 1 : l->schedule->loops[i].size;
-        while (shrinks && 2 * size <= MIN(room, FINISH_COLUMNS)) size *= 2;
-        if (i < clause_count(hir)) room /= size;
+        int size = shrinks(hir->loops.at[i], clause_count(hir)) ? 1 : l->schedule->loops[i].size;
+        while (shrinks(hir->loops.at[i], clause_count(hir)) && room > 1 && size < FINISH_COLUMNS) size *= 2, room /= 2;
         schedule.loops[i].size = size;
     }
-    Lowering finish = {l->arena, .target = l->target, .request = l->request, .schedule = &schedule, .whole = l};
-    if (!lower(&finish, hir))
-        return refuse(l, finish.refusal_span, "the parts of `split` cannot be summed: %s", finish.refusal);
+    while (schedule.warps < MOST_FINISH_WARPS && least > (int64_t)schedule.warps * WARP_LANES * FINISH_PER_THREAD)
+        schedule.warps *= 2;
+    return schedule;
+}
+
+bool finish_split(Lowering *l, const Module *hir) {
+    Schedule schedule;
+    Lowering finish;
+    for (int elements = FINISH_ELEMENTS; elements >= FINISH_ELEMENTS / 4; elements /= 4) {
+        schedule = finishing_schedule(l, hir, elements);
+        finish = (Lowering){l->arena, .target = l->target, .request = l->request, .schedule = &schedule, .whole = l};
+        if (!lower(&finish, hir))
+            return refuse(l, finish.refusal_span, "the parts of `split` cannot be summed: %s", finish.refusal);
+        if (!finish.spill) break;
+    }
+    if (finish.missing_registers > l->missing_registers)
+        l->missing_registers = finish.missing_registers, l->spill = finish.spill, l->spill_span = finish.spill_span;
     finish.kernel->name = arena_printf(l->arena, "%s.sum", finish.kernel->name);
     l->module->value_count = finish.module->value_count;
     PUSH(l->arena, l->module->kernels, finish.kernel);
