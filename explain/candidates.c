@@ -143,6 +143,8 @@ static void add_schedules(Arena *arena, Report *report, const Selection *selecti
         if (accepted) report_number(entry, "predicted_us", candidate->estimate.microseconds);
         else report_text(entry, "reason", "%s%s%s", l.refusal, l.remedy ? "; " : "", l.remedy ? l.remedy : "");
         if (accepted && l.spill) report_text(entry, "reason", "%s", l.spill);
+        else if (accepted && l.risked_registers > selection->lowering.risked_registers && i < selection->chosen)
+            report_text(entry, "reason", "it leaves so few registers spare that ptxas may spill");
         report_text(entry, "block", "%s", block);
     }
 }

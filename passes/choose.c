@@ -249,7 +249,7 @@ Candidates modest_schedules(Arena *arena, const Profile *profile, const Schedule
     Search s = search_new(arena, profile, values, pinned);
     Candidates list = {0};
     for (int size = 128; size >= 32; size /= 2) propose_modest(&s, size, MAINLOOP_COOPERATIVE, &list);
-    for (int size = 32; size >= 16; size /= 2) propose_modest(&s, size, MAINLOOP_PLAIN, &list);
+    for (int size = 32; size >= 8; size /= 2) propose_modest(&s, size, MAINLOOP_PLAIN, &list);
     return list;
 }
 

@@ -71,6 +71,7 @@ typedef struct Lowering {
     int missing_registers; /* per thread; if there are any, the code is right but spills */
     const char *spill;     /* and this says so */
     Span spill_span;
+    int risked_registers;          /* registers that ptxas may want and a thread lacks: a chance of a small spill */
     int registers, register_limit; /* of a thread that computes, as estimated */
 } Lowering;
 

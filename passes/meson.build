@@ -1,6 +1,7 @@
 passes_sources = files(
   'access.c',
   'affine.c',
+  'appetite.c',
   'barriers.c',
   'canonicalize.c',
   'choose.c',
@@ -13,6 +14,7 @@ passes_sources = files(
   'fold.c',
   'fragments.c',
   'guards.c',
+  'holdings.c',
   'index.c',
   'knobs.c',
   'layouts.c',
@@ -58,6 +60,7 @@ passes_sources = files(
   'tiling.c',
   'turns.c',
   'waits.c',
+  'walk.c',
 )
 passes_lib = static_library('passes', passes_sources, dependencies: ir_dep)
 passes_dep = declare_dependency(link_with: passes_lib, dependencies: ir_dep)

@@ -1,12 +1,7 @@
 /* From HIR to TIR: gathers the pins, ranks schedules, and lowers under the first one that the passes accept. */
 #include "passes/selection.h"
 
-enum {
-    PINNED_SLOWDOWN = 2,
-    SURE_SPILL = 32, /* registers: past the error of their count */
-    PATIENCE =
-        100000, /* values: once the attempts at a long kernel have made this many, only the most modest is left */
-};
+enum { SURE_SPILL = 32 }; /* registers: past the error of their count */
 
 static Pins source_pins(const Profile *profile) {
     EACH (block, profile->hir->schedules)
@@ -43,7 +38,10 @@ static const Lowering *blame_pins(Refusals refusals) {
     return blamed;
 }
 
-static void report_refusal(Compiler *c, const Selection *s, Refusals refusals) {
+static void report_refusal(Compiler *c, const Selection *s) {
+    Refusals refusals = {0};
+    EACH (candidate, s->candidates)
+        if (candidate->lowering) PUSH(c->arena, refusals, *candidate->lowering);
     /* Without pins, the most modest schedule shows what cannot fit. */
     const Lowering *l = s->any_pinned ? blame_pins(refusals) : &refusals.at[refusals.count - 1];
     Pins pins = s->source_pins;
@@ -75,66 +73,12 @@ bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *sch
     return true;
 }
 
-/* Puts more candidates with the first one's sums in at `at`. */
-static void keep_sums(Arena *arena, Selection *s, int at) {
-    Candidates old = s->candidates, alike = rank_alike(arena, &s->profile, &old.at[0].schedule), list = {0};
-    for (int i = 0; i < at; i++) PUSH(arena, list, old.at[i]);
-    EACH (candidate, alike) PUSH(arena, list, *candidate);
-    for (int i = at; i < old.count; i++) PUSH(arena, list, old.at[i]);
-    s->candidates = list;
-    s->sums_kept = true;
-}
-
-/* Every way to keep the order of the first candidate's sums comes before any other. So a shape's bits are known without
- * running the passes, once the plainest such schedule has been accepted. */
-int passes_next(Arena *arena, Selection *s, int failed, int64_t values_made) {
-    const Schedule *first = &s->candidates.at[0].schedule;
-    int next = failed + 1;
-    bool impatient = values_made > PATIENCE;
-    if (!s->sums_kept && !s->any_pinned && sums_alike(&s->profile, first, first) &&
-        (impatient || next == s->candidates.count || !sums_alike(&s->profile, first, &s->candidates.at[next].schedule)))
-        keep_sums(arena, s, next);
-    while (impatient && next + 1 < s->candidates.count && !s->candidates.at[next].last_resort) next++;
-    return next;
-}
-
-/* Takes the first candidate that is accepted and does not spill, or else the one that spills least. Pins are the user's
- * word: to stay within the registers, nothing much slower than what they meant is taken. */
-static bool take(Compiler *c, Selection *s) {
-    Lowering l;
-    Refusals refusals = {0};
-    int64_t values_made = 0;
-    s->chosen = -1;
-    for (int i = 0; i < s->candidates.count; i = passes_next(c->arena, s, i, values_made)) {
-        Candidate *candidate = &s->candidates.at[i];
-        if (s->any_pinned && s->chosen >= 0 &&
-            candidate->estimate.microseconds > PINNED_SLOWDOWN * s->candidates.at[s->chosen].estimate.microseconds)
-            continue;
-        candidate->asked = schedule_copy(c->arena, s->profile.hir, &candidate->schedule);
-        bool accepted = passes_try(&l, c->arena, &s->profile, &candidate->schedule);
-        values_made += candidate->values_made = l.module ? l.module->value_count : 0;
-        candidate->objection = accepted ? l.spill : l.refusal;
-        if (accepted && (s->chosen < 0 || l.missing_registers < s->lowering.missing_registers))
-            s->lowering = l, s->chosen = i;
-        if (!accepted) PUSH(c->arena, refusals, l);
-        if (!candidate->objection) break;
-    }
-    if (s->chosen < 0) return report_refusal(c, s, refusals), false;
+static bool attempt(void *arena, Selection *s, Candidate *candidate) {
+    Lowering *l = candidate->lowering = NEW(arena, Lowering);
+    candidate->asked = schedule_copy(arena, s->profile.hir, &candidate->schedule);
+    bool refused = !passes_try(l, arena, &s->profile, &candidate->schedule);
+    candidate->verdict = (Verdict){refused, l->missing_registers, l->risked_registers, l->module->value_count};
     return true;
-}
-
-bool passes_borrow(Arena *arena, Selection *s) {
-    if (s->any_pinned || !prefer_precedent(arena, &s->profile, &s->values, &s->pinned, &s->candidates, s->chosen))
-        return false;
-    return s->sums_kept = true; /* by the candidate that it would have taken, which now comes second */
-}
-
-bool passes_sums_are_sure(Arena *arena, const Selection *s) {
-    const Schedule *taken = s->lowering.schedule;
-    if (s->any_pinned || !sums_alike(&s->profile, taken, taken)) return false;
-    Candidate plainest = plainest_alike(arena, &s->profile, taken);
-    Lowering l;
-    return plainest.schedule.loops && passes_try(&l, arena, &s->profile, &plainest.schedule) && !l.spill;
 }
 
 static void warn(Compiler *c, const Selection *s) {
@@ -159,7 +103,15 @@ bool passes_rank(Compiler *c, const Module *hir, const Request *request, Selecti
 }
 
 bool passes_settle(Compiler *c, Selection *s) {
-    if (!take(c, s) || (passes_borrow(c->arena, s) && !take(c, s))) return false;
+    passes_walk(c->arena, s, attempt, c->arena);
+    if (s->chosen < 0) return report_refusal(c, s), false;
+    Candidate borrowed = passes_borrow(c->arena, s);
+    if (borrowed.schedule.loops) {
+        candidates_insert(c->arena, &s->candidates, 0, (Candidates){&borrowed, 1});
+        attempt(c->arena, s, s->candidates.at);
+        s->chosen = verdict_fits(&s->candidates.at[0].verdict) ? 0 : s->chosen + 1;
+    }
+    s->lowering = *s->candidates.at[s->chosen].lowering;
     return warn(c, s), true;
 }
 

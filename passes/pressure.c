@@ -1,11 +1,10 @@
 /* Counts the registers that each role of finished TIR needs at its busiest point, and moves spare ones to a role that
  * is short. A schedule that is still short is marked, so that another can be preferred.
  *
- * ptxas orders the instructions of a block as it likes, a register at a time. So a value is `deferred` where making it
- * just before its use is cheaper than holding it: it then takes no registers, and keeps its operands alive instead.
- * Views and slices always are; a slice keeps only its share of the source. For the same reason nothing is counted
- * inside a run of elementwise ops, only at its ends. The count is a walk backwards. */
-#include "passes/lower.h"
+ * The count is a walk backwards. A deferred value keeps its operands alive, and a slice only its share of the source.
+ * ptxas works through a run of elementwise ops a register at a time, so nothing is counted inside one, only at its
+ * ends. */
+#include "passes/holdings.h"
 
 enum {
     MAX_THREAD_OPERATIONS = 250000,
@@ -20,15 +19,6 @@ enum {
 };
 
 typedef struct {
-    int words;       /* if it is held */
-    int backing;     /* the words that it stands for, if it is deferred */
-    unsigned varies; /* a bit for each axis along which its elements may differ */
-    bool deferred, positional;
-    int last_use; /* an op's order */
-    int live;     /* the share that is needed from here on */
-} Holding;
-
-typedef struct {
     Value *value;
     int share;
 } Demand;
@@ -37,117 +27,21 @@ typedef struct {
     Lowering *l;
     bool older; /* ptxas needs more before TMA: it has fewer uniform registers, and interleaves runs less thriftily */
     bool newer; /* for Blackwell, it starts more work early */
-    Table users;
-    Holding *holdings;         /* by value id */
-    int *writes_before;        /* by an op's order */
+    const Holdings *all;
     VEC(Demand) pending, undo; /* `undo` holds the shares that were live before each change */
     int strips, addresses;     /* of the block being counted: sums that it starts, and words that its loads hold */
     int64_t now, peak;         /* in parts of a register */
     Span peak_span;
 } Pressure;
 
-static Holding *holding(const Pressure *p, const Value *value) { return &p->holdings[value->id]; }
-
-static bool renames(const Op *op) {
-    return op->kind == OP_VIEW || op->kind == OP_SLICE || op->kind == OP_RESHAPE || op->kind == OP_CONCAT ||
-           op->kind == OP_BITCAST || op->kind == OP_WINDOW;
-}
-
-static unsigned varying_axes(const Pressure *p, const Value *value) {
-    const Op *op = value->op;
-    unsigned varies = 0;
-    if (value_op(value, OP_VIEW)) {
-        for (int axis = 0; axis < value->type.rank; axis++)
-            if (op->attrs.axes.at[axis] != NO_AXIS)
-                varies |= (holding(p, op->operands.at[0])->varies >> op->attrs.axes.at[axis] & 1) << axis;
-        return varies;
-    }
-    if (!op_has(op, ELEMENTWISE) && op->kind != OP_SLICE) return (1u << value->type.rank) - 1;
-    EACH (operand, op->operands) varies |= holding(p, *operand)->varies;
-    return varies;
-}
-
-static int count_words(const Value *value, unsigned varies) {
-    const Layout *layout = value->type.layout;
-    const Op *op = value->op;
-    if (value->type.shared || (!value->type.rank && !op->operands.count && op_has(op, PURE))) return 0;
-    if (op->kind == OP_IOTA) return 1; /* one base, and a constant for each register */
-    int64_t bits = elem_bits(value->type.elem);
-    for (int i = 0; layout && i < layout->count; i++)
-        if (layout->modes[i].unit == UNIT_REGISTER && varies >> layout->modes[i].axis & 1)
-            bits *= layout->modes[i].size;
-    /* Narrow elements arrive packed only as far as one access reaches. */
-    if (op->kind == OP_LOAD) bits *= MAX(1, 32 / (MAX(1, op->attrs.vector) * elem_bits(value->type.elem)));
-    /* Such quotients are indices, and ptxas keeps their products with the strides beside them. */
-    if (value->type.rank && op_divides_slowly(op)) bits *= 2;
-    return (int)ceil_div(bits, 32);
-}
-
-/* The op that takes the value, if that is one op or a set of slices, in the value's own block. */
-static const Op *sole_taker(const Pressure *p, const Value *value) {
-    Ops users = users_of(&p->users, value);
-    EACH (user, users)
-        if ((*user)->parent != value->op->parent || (*user != users.at[0] && (*user)->kind != OP_SLICE)) return NULL;
-    return users.count ? users.at[users.count - 1] : NULL;
-}
-
-static bool is_fragment(const Pressure *p, const Op *taker) {
-    if (taker->kind == OP_VIEW) taker = sole_taker(p, op_result(taker));
-    return taker && taker->kind == OP_MMA;
-}
-
-static void plan_holding(Pressure *p, Value *value) {
-    Holding *h = holding(p, value);
-    const Op *op = value->op;
-    h->varies = varying_axes(p, value);
-    h->backing = h->words = count_words(value, h->varies);
-    h->positional = op->kind == OP_IOTA || !value->type.rank;
-    if (op->blocks[0]) return;
-    const Op *taker = sole_taker(p, value);
-    if (op->kind == OP_LOAD || op->kind == OP_SHARED_LOAD) {
-        h->deferred = value->type.rank && taker && op_has(taker, ELEMENTWISE) &&
-                      p->writes_before[taker->order] == p->writes_before[op->order];
-        return;
-    }
-    if (!renames(op) && !op_has(op, ELEMENTWISE)) return;
-    int64_t freed = 0;
-    h->positional = !value->type.rank || !op_divides_slowly(op);
-    EACH (operand, op->operands) {
-        const Holding *source = holding(p, *operand);
-        h->positional &= source->positional;
-        if (renames(op) || !taker || source->last_use < taker->order) freed += source->backing;
-    }
-    h->deferred =
-        renames(op) || (value->type.rank ? h->positional || (taker && freed < h->words && !is_fragment(p, taker))
-                                         : op->kind == OP_CAST && value->type.elem == ELEM_I64);
-    if (h->deferred) h->backing = (int)MIN(freed, h->words);
-}
-
-static void plan_holdings(Pressure *p) {
-    Block *body = p->l->kernel->body;
-    int order = 0, writes = 0;
-    WALK (op, body) op->order = order++;
-    p->writes_before = NEW_ARRAY(p->l->arena, int, order);
-    WALK (op, body) {
-        p->writes_before[op->order] = writes;
-        writes += op_has(op, WRITES) || op->blocks[0];
-        EACH (operand, op->operands) holding(p, *operand)->last_use = op->order;
-    }
-    WALK (op, body) {
-        EACH (result, op->results) plan_holding(p, *result);
-        if (op->blocks[0])
-            EACH (arg, op->blocks[0]->args) plan_holding(p, *arg);
-    }
-}
-
 static void set_live(Pressure *p, Value *value, int share) {
-    Holding *h = holding(p, value);
+    Holding *h = holding(p->all, value);
     if (!h->deferred) p->now += (int64_t)(share - h->live) * h->words;
     h->live = share;
 }
 
 static void change_live(Pressure *p, Value *value, int share) {
-    PUSH(p->l->arena, p->undo, {value, holding(p, value)->live});
+    PUSH(p->l->arena, p->undo, {value, holding(p->all, value)->live});
     set_live(p, value, share);
 }
 
@@ -155,7 +49,7 @@ static void demand(Pressure *p, Value *first, int share) {
     PUSH(p->l->arena, p->pending, {first, share});
     while (p->pending.count) {
         Demand next = p->pending.at[--p->pending.count];
-        const Holding *h = holding(p, next.value);
+        const Holding *h = holding(p->all, next.value);
         const Op *op = next.value->op;
         int more = MIN(next.share, WHOLE - h->live);
         if (!more) continue;
@@ -199,15 +93,15 @@ static void count_branches(Pressure *p, const Op *branch) {
     count_block(p, branch->blocks[1]);
     VEC(Demand) needed = {0};
     for (int i = mark; i < p->undo.count; i++)
-        if (holding(p, p->undo.at[i].value)->live)
-            PUSH(p->l->arena, needed, {p->undo.at[i].value, holding(p, p->undo.at[i].value)->live});
+        if (holding(p->all, p->undo.at[i].value)->live)
+            PUSH(p->l->arena, needed, {p->undo.at[i].value, holding(p->all, p->undo.at[i].value)->live});
     while (p->undo.count > mark) {
         Demand before = p->undo.at[--p->undo.count];
         set_live(p, before.value, before.share);
     }
     count_block(p, branch->blocks[0]);
     EACH (need, needed)
-        if (need->share > holding(p, need->value)->live) change_live(p, need->value, need->share);
+        if (need->share > holding(p->all, need->value)->live) change_live(p, need->value, need->share);
 }
 
 /* A product by FMA holds four words of each of its rows and columns. */
@@ -222,8 +116,8 @@ static int fp8_words(const Pressure *p, const Op *mma) {
     if (target_has(p->l->target, CAP_WGMMA) || !atom_takes(mma->attrs.atom, ELEM_E4M3)) return 0;
     int words = 0;
     for (int side = 0; target_has(p->l->target, CAP_UMMA) && side < 2; side++)
-        words += 3 * holding(p, mma->operands.at[side])->words;
-    return words + (p->strips > 1 ? holding(p, op_result(mma))->words * 5 / 4 : 0);
+        words += 3 * holding(p->all, mma->operands.at[side])->words;
+    return words + (p->strips > 1 ? holding(p->all, op_result(mma))->words * 5 / 4 : 0);
 }
 
 /* ptxas makes the descriptors of an operand that stays in its place before the loop, and keeps them all. */
@@ -272,7 +166,7 @@ static void count_block(Pressure *p, const Block *block) {
     survey_block(p, block);
     EACH_OP_REVERSED (op, block) {
         if (op->kind == OP_ROLE) continue;
-        bool deferred = op->results.count && holding(p, op_result(op))->deferred;
+        bool deferred = op->results.count && holding(p->all, op_result(op))->deferred;
         bool pins_order =
             !deferred && (!op_has(op, ELEMENTWISE) || p->older) && (op->operands.count || !op_has(op, PURE));
         if (pins_order) note_peak(p, op, op->attrs.atom ? product_words(p, op) : 0);
@@ -282,8 +176,8 @@ static void count_block(Pressure *p, const Block *block) {
         if (op_divides_slowly(op) && op_result(op)->type.rank && elem_bits(op_result(op)->type.elem) == 64)
             note_peak(p, op, DIVISION_REGISTERS);
         /* ptxas starts loads from global memory early, however short it is of registers. */
-        if (deferred && op->kind == OP_LOAD) note_peak(p, op, holding(p, op_result(op))->words / 2);
-        if (p->newer && floats_wide_integers(op)) note_peak(p, op, 2 * holding(p, op->operands.at[0])->words);
+        if (deferred && op->kind == OP_LOAD) note_peak(p, op, holding(p->all, op_result(op))->words / 2);
+        if (p->newer && floats_wide_integers(op)) note_peak(p, op, 2 * holding(p->all, op->operands.at[0])->words);
         if (deferred) continue;
         EACH (operand, op->operands) demand(p, *operand, WHOLE);
         /* A product in flight still reads its A. */
@@ -299,6 +193,7 @@ static void count_block(Pressure *p, const Block *block) {
 typedef struct {
     int registers;
     Span span;
+    int wish; /* with ptxas's appetite */
 } Need;
 
 /* Of the block and of every role in it. */
@@ -315,10 +210,11 @@ static Need measure(Pressure *p, const Block *block) {
                            : WORKING_REGISTERS + (p->l->schedule->overlap ? crowded / 3
                                                   : feeds > 1             ? crowded / 8
                                                                           : 0);
-    Need need = {held + working, p->peak_span};
+    Need need = {held + working, p->peak_span, held + working + (p->newer ? count_appetite(p->all, block) : 0)};
     EACH_OP (op, block) {
         Need inner = op->kind == OP_ROLE ? measure(p, op->blocks[0]) : need;
-        if (inner.registers > need.registers) need = inner;
+        if (inner.registers > need.registers) need.registers = inner.registers, need.span = inner.span;
+        need.wish = MAX(need.wish, inner.wish);
     }
     return need;
 }
@@ -342,6 +238,7 @@ static void share_registers(const Kernel *kernel, Attrs *consumers, Attrs *produ
 static void judge(Lowering *l, Need need, int limit) {
     decide(l, need.span, "registers", arena_printf(l->arena, "about %d of %d", need.registers, limit), NULL);
     l->registers = need.registers, l->register_limit = limit; /* the consumers are judged last */
+    l->risked_registers = MAX(l->risked_registers, need.wish - limit);
     if (need.registers - limit <= l->missing_registers) return;
     l->missing_registers = need.registers - limit;
     l->spill_span = need.span;
@@ -366,9 +263,7 @@ static bool check_length(Lowering *l) {
 
 bool count_registers(Lowering *l) {
     if (!check_length(l)) return false;
-    Pressure p = {l, !target_has(l->target, CAP_TMA), target_has(l->target, CAP_FP4), find_users(l),
-                  NEW_ARRAY(l->arena, Holding, l->module->value_count)};
-    plan_holdings(&p);
+    Pressure p = {l, !target_has(l->target, CAP_TMA), target_has(l->target, CAP_FP4), plan_holdings(l)};
     Op *consumers = l->kernel->body->first;
     while (consumers && !consumers->attrs.registers) consumers = consumers->next;
     Op *producers = consumers ? consumers->next : NULL;
@@ -379,7 +274,11 @@ bool count_registers(Lowering *l) {
     Need light = measure(&p, producers->blocks[0]), heavy = measure(&p, consumers->blocks[0]);
     /* Where the consumers need few, the producers need not be held tight. */
     bool roomy = heavy.registers <= consumers->attrs.registers / 2;
-    share_registers(l->kernel, &consumers->attrs, &producers->attrs, light.registers * (roomy ? 2 : 1));
+    /* They also get what they may want, as far as the consumers do not. */
+    int spare = (consumers->attrs.registers - (int)round_up(heavy.wish, REGISTER_STEP)) * consumers->attrs.warps /
+                producers->attrs.warps;
+    int wanted = MIN(light.wish, (producers->attrs.registers + spare) / REGISTER_STEP * REGISTER_STEP);
+    share_registers(l->kernel, &consumers->attrs, &producers->attrs, MAX(light.registers * (roomy ? 2 : 1), wanted));
     judge(l, light, producers->attrs.registers);
     judge(l, heavy, consumers->attrs.registers);
     return true;

@@ -134,14 +134,22 @@ static inline Estimate estimate(const Profile *profile, const Schedule *schedule
     return estimate_against(profile, schedule, INFINITY);
 }
 
+/* What the passes made of a schedule. */
+typedef struct {
+    bool refused;
+    int missing_registers, risked_registers;
+    int values_made;
+} Verdict;
+static inline bool verdict_fits(const Verdict *verdict) { return !verdict->refused && !verdict->missing_registers; }
+
 /* choose.c */
 typedef struct {
     Schedule schedule;
     Estimate estimate;
-    bool last_resort;      /* it is tried however long the others have taken */
-    Schedule asked;        /* once it has been tried: the schedule before the passes filled it in, */
-    int values_made;       /* how much work that was, */
-    const char *objection; /* and why it was refused, or how it spills */
+    bool last_resort; /* it is tried however long the others have taken */
+    Schedule asked;   /* once it has been tried: the schedule before the passes filled it in */
+    Verdict verdict;
+    struct Lowering *lowering;
 } Candidate;
 typedef VEC(Candidate) Candidates;
 /* The most promising schedules under the pins, best first, then ever more modest ones in case those are refused. */
@@ -171,9 +179,9 @@ bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b);
  * promising, with that one last. Either may be empty. */
 Candidate plainest_alike(Arena *arena, const Profile *profile, const Schedule *like);
 Candidates rank_alike(Arena *arena, const Profile *profile, const Schedule *like);
-/* Puts the best of the request's precedents first, if it will do in place of candidate `own`. */
-bool prefer_precedent(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
-                      Candidates *candidates, int own);
+/* One of the request's precedents, or a schedule that is to become one, if it will do in place of `best`. Else empty.
+ */
+Candidate find_precedent(Arena *arena, const Profile *profile, const Candidate *best);
 
 /* pack.c: marks the inputs that are read often enough to be worth packing, should their layout be slow. */
 void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *schedule);

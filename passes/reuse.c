@@ -73,15 +73,14 @@ static int count_differences(const Profile *profile, const Precedent *precedent,
 
 /* A dimension that has already taken several variants is likely to go on changing. So the next one is chosen for a
  * larger size, and serves all those in between. */
-static Candidate choose_ahead(Arena *arena, const Profile *profile, int dim, const Schedule *values,
-                              const Schedule *pinned, const Schedule *best) {
+static Candidate choose_ahead(Arena *arena, const Profile *profile, int dim, const Schedule *best) {
     Request request = *profile->request;
     DimRequest *dims = arena_copy(arena, request.dims, profile->hir->dims.count * sizeof *dims);
     dims[dim].size = (int64_t)(headroom * (double)MIN(profile->dims[dim], NARROW_DIM));
     request.dims = dims;
     Profile larger = profile_kernel(arena, profile->hir, &request);
-    Schedule ahead = rough_schedule(arena, &larger, values, pinned);
-    propose_packing(profile, pinned, &ahead);
+    Schedule none = schedule_new(arena, profile->hir), ahead = rough_schedule(arena, &larger, &none, &none);
+    propose_packing(profile, &none, &ahead);
     return sums_alike(profile, best, &ahead) ? (Candidate){ahead, estimate(profile, &ahead)} : (Candidate){0};
 }
 
@@ -89,10 +88,8 @@ static bool is_within(const Candidate *choice, const Candidate *best, double tol
     return choice->schedule.loops && choice->estimate.microseconds <= (1 + tolerance) * best->estimate.microseconds;
 }
 
-bool prefer_precedent(Arena *arena, const Profile *profile, const Schedule *values, const Schedule *pinned,
-                      Candidates *candidates, int own) {
-    const Candidate *best = &candidates->at[own];
-    if (!sums_alike(profile, &best->schedule, &best->schedule)) return false;
+Candidate find_precedent(Arena *arena, const Profile *profile, const Candidate *best) {
+    if (!sums_alike(profile, &best->schedule, &best->schedule)) return (Candidate){0};
     Candidate choice = {0};
     int like = 0, varying = -1;
     for (const Precedent *other = profile->request->precedents; other; other = other->next) {
@@ -107,18 +104,11 @@ bool prefer_precedent(Arena *arena, const Profile *profile, const Schedule *valu
     }
     double tolerance = MIN(like * tolerance_per_variant, most_tolerance);
     if (!is_within(&choice, best, tolerance)) {
-        if (like < SEVERAL || varying < 0) return false;
-        Candidate ahead = choose_ahead(arena, profile, varying, values, pinned, &best->schedule);
+        if (like < SEVERAL || varying < 0) return (Candidate){0};
+        Candidate ahead = choose_ahead(arena, profile, varying, &best->schedule);
         bool serves = is_within(&choice, best, tolerance_ahead) && is_within(&choice, &ahead, tolerance / 2);
         if (ahead.schedule.loops && !serves) choice = ahead;
-        if (!is_within(&choice, best, tolerance_ahead)) return false;
+        if (!is_within(&choice, best, tolerance_ahead)) return (Candidate){0};
     }
-    choice.schedule = schedule_copy(arena, profile->hir, &choice.schedule);
-    Candidates order = {0};
-    PUSH(arena, order, choice);
-    PUSH(arena, order, *best); /* in case the passes refuse the first */
-    EACH (other, *candidates)
-        if (other != best) PUSH(arena, order, *other);
-    *candidates = order;
-    return true;
+    return (Candidate){schedule_copy(arena, profile->hir, &choice.schedule), choice.estimate};
 }

@@ -20,17 +20,21 @@ bool passes_select(Compiler *c, const Module *hir, const Request *request, Selec
 /* Its two halves: the first builds no IR. */
 bool passes_rank(Compiler *c, const Module *hir, const Request *request, Selection *selection);
 bool passes_settle(Compiler *c, Selection *selection);
-/* These two let a caller that remembers the passes' verdicts foresee the second half: which candidate is tried after a
- * failure; and whether a precedent goes first, in place of `chosen`. */
-int passes_next(Arena *arena, Selection *selection, int failed, int64_t values_made);
-bool passes_borrow(Arena *arena, Selection *selection);
-/* Whether any shape with the same facts, whose first candidate sums like the one taken here, ends with such sums. */
-bool passes_sums_are_sure(Arena *arena, const Selection *selection);
 /* The TIR; or the same schedule lowered again as far as a pass, so that every stage shown belongs to the finished code.
  */
 Module *passes_module(Compiler *c, Selection *selection, const char *stop_after);
 /* Lowers under one schedule, and fills in what that leaves open. On failure l->refusal says why. */
 bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *schedule);
+
+/* walk.c: the steps of passes_settle, also for a caller that remembers verdicts. The walk chooses the first candidate
+ * that has room in its registers, or else the best that it tried. It ends early, with false, at a candidate for which
+ * the judge has no verdict. */
+typedef bool Judge(void *data, Selection *selection, Candidate *candidate);
+bool passes_walk(Arena *arena, Selection *selection, Judge *judge, void *data);
+Candidate passes_borrow(Arena *arena, const Selection *selection); /* if not empty and it fits, it replaces `chosen` */
+/* Whether any shape with the same facts, whose first candidate sums like the one taken here, ends with such sums. */
+bool passes_sums_are_sure(Arena *arena, const Selection *selection);
+void candidates_insert(Arena *arena, Candidates *list, int at, Candidates more);
 
 /* propose.c: up to `count` schedules that the passes accept. Without a `centre` they are the compiler's choice and
  * then its rivals; with one, the variations on it. */

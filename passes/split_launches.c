@@ -6,7 +6,7 @@
  * So no CTA ever waits for another, and the order of the sum is fixed. */
 #include "passes/lower.h"
 
-enum { FINISH_ELEMENTS = 4096, FINISH_COLUMNS = 128, FINISH_PER_THREAD = 32, MOST_FINISH_WARPS = 16 };
+enum { FINISH_ELEMENTS = 4096, FINISH_COLUMNS = 128, FINISH_PER_THREAD = 32, MOST_FINISH_WARPS = 8 };
 
 static bool shrinks(const Loop *loop, int clauses) {
     return loop && loop->tiled && !loop->fixed_size && loop->index < clauses;
@@ -160,8 +160,9 @@ bool finish_split(Lowering *l, const Module *hir) {
         finish = (Lowering){l->arena, .target = l->target, .request = l->request, .schedule = &schedule, .whole = l};
         if (!lower(&finish, hir))
             return refuse(l, finish.refusal_span, "the parts of `split` cannot be summed: %s", finish.refusal);
-        if (!finish.spill) break;
+        if (!finish.risked_registers) break;
     }
+    l->risked_registers = MAX(l->risked_registers, finish.risked_registers);
     if (finish.missing_registers > l->missing_registers)
         l->missing_registers = finish.missing_registers, l->spill = finish.spill, l->spill_span = finish.spill_span;
     finish.kernel->name = arena_printf(l->arena, "%s.sum", finish.kernel->name);

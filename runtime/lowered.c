@@ -14,8 +14,7 @@ typedef struct Lowered {
     struct Lowered *next;
     int count;      /* of the list from here on */
     Digest subject; /* the request and the schedule */
-    bool fails;
-    int values_made;
+    Verdict verdict;
     bool has_key, sums_are_sure;
     char key[KEY_BYTES];
     int cover_count;
@@ -60,23 +59,26 @@ static const Lowered *find(const SourceKernel *kernel, const Profile *profile, c
     return found;
 }
 
-const char *lowered_foresee(Arena *arena, const SourceKernel *kernel, const Selection *ranked) {
+static bool recall(void *kernel, Selection *s, Candidate *candidate) {
+    const Lowered *known = find(kernel, &s->profile, &candidate->schedule);
+    if (known) candidate->verdict = known->verdict;
+    return known;
+}
+
+const char *lowered_foresee(Arena *arena, SourceKernel *kernel, const Selection *ranked) {
     Selection s = *ranked;
     const Profile *profile = &s.profile;
-    const Schedule *first = &s.candidates.at[0].schedule;
-    const Lowered *known;
-    int64_t values_made = 0;
-    for (s.chosen = 0; (known = find(kernel, profile, &s.candidates.at[s.chosen].schedule)) && known->fails;) {
-        s.chosen = passes_next(arena, &s, s.chosen, values_made += known->values_made);
-        if (s.chosen == s.candidates.count) return NULL;
+    bool sure = passes_walk(arena, &s, recall, kernel);
+    if (s.chosen < 0) return NULL;
+    Candidate borrowed = passes_borrow(arena, &s);
+    const Lowered *known = borrowed.schedule.loops ? find(kernel, profile, &borrowed.schedule) : NULL;
+    if (known && verdict_fits(&known->verdict)) {
+        sure |= known->sums_are_sure && sums_alike(profile, &s.candidates.at[0].schedule, &borrowed.schedule);
+    } else {
+        sure &= known || !borrowed.schedule.loops;
+        known = find(kernel, profile, &s.candidates.at[s.chosen].schedule);
     }
-    if (passes_borrow(arena, &s)) {
-        const Schedule *precedent = &s.candidates.at[0].schedule;
-        bool own_fits = known;
-        known = find(kernel, profile, precedent);
-        if (known && !own_fits && !(known->sums_are_sure && sums_alike(profile, first, precedent))) return NULL;
-    }
-    return known && key_serves(known, profile) ? known->key : NULL;
+    return sure && key_serves(known, profile) ? known->key : NULL;
 }
 
 /* Entries never change, so readers need no lock. One that finds no room costs only time. */
@@ -96,13 +98,12 @@ static void add(SourceKernel *kernel, const Selection *s, const Schedule *schedu
 void lowered_add(SourceKernel *kernel, const Selection *s, const char *key) {
     const Lowering *l = &s->lowering;
     const Candidate *chosen = &s->candidates.at[s->chosen];
-    /* Between schedules that spill, the predicted times decide too. */
-    if (l->spill || (s->any_pinned && s->chosen)) return;
     EACH (other, s->candidates)
-        if (other != chosen && other->asked.loops)
-            add(kernel, s, &other->asked, (Lowered){.fails = other->objection, .values_made = other->values_made});
-    Lowered entry = {
-        .has_key = true, .sums_are_sure = passes_sums_are_sure(l->arena, s), .cover_count = l->covers.count};
+        if (other != chosen && other->asked.loops) add(kernel, s, &other->asked, (Lowered){.verdict = other->verdict});
+    Lowered entry = {.verdict = chosen->verdict,
+                     .has_key = true,
+                     .sums_are_sure = passes_sums_are_sure(l->arena, s),
+                     .cover_count = l->covers.count};
     memcpy(entry.key, key, KEY_BYTES);
     add(kernel, s, &chosen->asked, entry);
     add(kernel, s, l->schedule, entry); /* as a precedent, it has what the passes filled in */

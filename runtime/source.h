@@ -76,7 +76,7 @@ tilec_status jit_choose(tilec_kernel *kernel, tilec_device *device, Call *call, 
 
 /* lowered.c */
 /* The key of the variant that a ranked selection leads to, if earlier launches show it; else NULL. */
-const char *lowered_foresee(Arena *arena, const SourceKernel *kernel, const struct Selection *ranked);
+const char *lowered_foresee(Arena *arena, SourceKernel *kernel, const struct Selection *ranked);
 void lowered_add(SourceKernel *kernel, const struct Selection *settled, const char *key);
 void lowered_free(SourceKernel *kernel);
 

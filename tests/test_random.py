@@ -17,6 +17,13 @@ def test_simulator_matches_evaluator(seed):
     assert_passes(seed, "sim", assembles=seed % 8 == 0 or bool(SIMULATED_ONLY & set(generate(seed).arguments)))
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("seed", [1551, 1822, 2112, 3598, 8421, 302, 5923, 9523])
+def test_ptxas_has_room(seed):
+    """Under the model's first choice these spill: for ptxas's appetite, a large fixed tile, or a second launch."""
+    assert_passes(seed, "sim", assembles=True)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(40, 100))
 def test_gpu_matches_evaluator(seed):
