@@ -73,7 +73,7 @@ bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *sch
     return true;
 }
 
-static bool attempt(void *arena, Selection *s, Candidate *candidate) {
+bool passes_attempt(void *arena, Selection *s, Candidate *candidate) {
     Lowering *l = candidate->lowering = NEW(arena, Lowering);
     candidate->asked = schedule_copy(arena, s->profile.hir, &candidate->schedule);
     bool refused = !passes_try(l, arena, &s->profile, &candidate->schedule);
@@ -103,12 +103,12 @@ bool passes_rank(Compiler *c, const Module *hir, const Request *request, Selecti
 }
 
 bool passes_settle(Compiler *c, Selection *s) {
-    passes_walk(c->arena, s, attempt, c->arena);
+    passes_walk(c->arena, s, passes_attempt, c->arena);
     if (s->chosen < 0) return report_refusal(c, s), false;
     Candidate borrowed = passes_borrow(c->arena, s);
     if (borrowed.schedule.loops) {
         candidates_insert(c->arena, &s->candidates, 0, (Candidates){&borrowed, 1});
-        attempt(c->arena, s, s->candidates.at);
+        passes_attempt(c->arena, s, s->candidates.at);
         s->chosen = verdict_fits(&s->candidates.at[0].verdict) ? 0 : s->chosen + 1;
     }
     s->lowering = *s->candidates.at[s->chosen].lowering;

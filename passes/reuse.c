@@ -47,6 +47,7 @@ static Candidates propose_alike(Proposer *propose, Arena *arena, const Profile *
 }
 
 Candidate plainest_alike(Arena *arena, const Profile *profile, const Schedule *like) {
+    if (!sums_alike(profile, like, like)) return (Candidate){0};
     Candidates list = propose_alike(modest_schedules, arena, profile, like);
     if (!list.count) return (Candidate){0};
     return (Candidate){list.at[list.count - 1].schedule, list.at[list.count - 1].estimate, .last_resort = true};

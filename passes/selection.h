@@ -25,6 +25,7 @@ bool passes_settle(Compiler *c, Selection *selection);
 Module *passes_module(Compiler *c, Selection *selection, const char *stop_after);
 /* Lowers under one schedule, and fills in what that leaves open. On failure l->refusal says why. */
 bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *schedule);
+bool passes_attempt(void *arena, Selection *selection, Candidate *candidate); /* a Judge that does so */
 
 /* walk.c: the steps of passes_settle, also for a caller that remembers verdicts. The walk chooses the first candidate
  * that has room in its registers, or else the best that it tried. It ends early, with false, at a candidate for which
@@ -32,8 +33,6 @@ bool passes_try(Lowering *l, Arena *arena, const Profile *profile, Schedule *sch
 typedef bool Judge(void *data, Selection *selection, Candidate *candidate);
 bool passes_walk(Arena *arena, Selection *selection, Judge *judge, void *data);
 Candidate passes_borrow(Arena *arena, const Selection *selection); /* if not empty and it fits, it replaces `chosen` */
-/* Whether any shape with the same facts, whose first candidate sums like the one taken here, ends with such sums. */
-bool passes_sums_are_sure(Arena *arena, const Selection *selection);
 void candidates_insert(Arena *arena, Candidates *list, int at, Candidates more);
 
 /* propose.c: up to `count` schedules that the passes accept. Without a `centre` they are the compiler's choice and

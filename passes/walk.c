@@ -80,11 +80,3 @@ bool passes_walk(Arena *arena, Selection *s, Judge *judge, void *data) {
 Candidate passes_borrow(Arena *arena, const Selection *s) {
     return s->any_pinned ? (Candidate){0} : find_precedent(arena, &s->profile, &s->candidates.at[s->chosen]);
 }
-
-bool passes_sums_are_sure(Arena *arena, const Selection *s) {
-    const Schedule *taken = s->lowering.schedule;
-    if (!keeps_sums(s, taken)) return false;
-    Candidate plainest = plainest_alike(arena, &s->profile, taken);
-    Lowering l;
-    return plainest.schedule.loops && passes_try(&l, arena, &s->profile, &plainest.schedule) && !l.spill;
-}

@@ -87,6 +87,9 @@ static tilec_status take_ranked(Compiler *c, Choosing *job, Selection *selection
     job->tir = selection->lowering.module;
     TRY(load_tir(c, job, log));
     lowered_add(job->kernel, selection, job->key);
+    /* Later shapes will ask. Only a first launch from the disk cache is short enough to notice the time. */
+    if (job->kernel->base.compiled || job->kernel->base.shapes)
+        lowered_sums_are_sure(c->arena, job->kernel, selection, selection->lowering.schedule);
     return TILEC_OK;
 }
 

@@ -15,7 +15,7 @@ typedef struct Lowered {
     int count;      /* of the list from here on */
     Digest subject; /* the request and the schedule */
     Verdict verdict;
-    bool has_key, sums_are_sure;
+    bool has_key;
     char key[KEY_BYTES];
     int cover_count;
     Cover covers[]; /* that the key depends on */
@@ -65,6 +65,39 @@ static bool recall(void *kernel, Selection *s, Candidate *candidate) {
     return known;
 }
 
+/* Entries never change, so readers need no lock. One that finds no room costs only time. */
+static void add(SourceKernel *kernel, const Profile *profile, const Candidate *tried, const Schedule *schedule,
+                const char *key) {
+    const Lowering *l = tried->lowering;
+    const Lowered *known = find(kernel, profile, schedule);
+    Lowered *list = kernel->lowered;
+    if ((list && list->count >= MOST_LOWERED) || (known && (!key || key_serves(known, profile)))) return;
+    Lowered *entry = malloc(sizeof *entry + l->covers.count * sizeof(Cover));
+    if (!entry) arena_no_memory(l->arena);
+    *entry = (Lowered){.subject = digest_of(profile, schedule), tried->verdict, .cover_count = l->covers.count};
+    if ((entry->has_key = key)) memcpy(entry->key, key, KEY_BYTES);
+    for (int i = 0; i < l->covers.count; i++) entry->covers[i] = l->covers.at[i];
+    do entry->next = list, entry->count = list ? list->count + 1 : 1;
+    while (!atomic_compare_exchange_weak(&kernel->lowered, &list, entry));
+}
+
+void lowered_add(SourceKernel *kernel, const Selection *s, const char *key) {
+    const Candidate *chosen = &s->candidates.at[s->chosen];
+    EACH (tried, s->candidates)
+        if (tried->lowering) add(kernel, &s->profile, tried, &tried->asked, tried == chosen ? key : NULL);
+    add(kernel, &s->profile, chosen, &chosen->schedule, key); /* as a precedent, it has what the passes filled in */
+}
+
+bool lowered_sums_are_sure(Arena *arena, SourceKernel *kernel, Selection *s, const Schedule *like) {
+    Candidate plainest = s->any_pinned ? (Candidate){0} : plainest_alike(arena, &s->profile, like);
+    if (!plainest.schedule.loops) return false;
+    if (!recall(kernel, s, &plainest)) {
+        passes_attempt(arena, s, &plainest);
+        add(kernel, &s->profile, &plainest, &plainest.asked, NULL);
+    }
+    return verdict_fits(&plainest.verdict);
+}
+
 const char *lowered_foresee(Arena *arena, SourceKernel *kernel, const Selection *ranked) {
     Selection s = *ranked;
     const Profile *profile = &s.profile;
@@ -73,40 +106,14 @@ const char *lowered_foresee(Arena *arena, SourceKernel *kernel, const Selection 
     Candidate borrowed = passes_borrow(arena, &s);
     const Lowered *known = borrowed.schedule.loops ? find(kernel, profile, &borrowed.schedule) : NULL;
     if (known && verdict_fits(&known->verdict)) {
-        sure |= known->sums_are_sure && sums_alike(profile, &s.candidates.at[0].schedule, &borrowed.schedule);
+        const Schedule *first = &s.candidates.at[0].schedule;
+        sure =
+            sure || (sums_alike(profile, first, &borrowed.schedule) && lowered_sums_are_sure(arena, kernel, &s, first));
     } else {
         sure &= known || !borrowed.schedule.loops;
         known = find(kernel, profile, &s.candidates.at[s.chosen].schedule);
     }
     return sure && key_serves(known, profile) ? known->key : NULL;
-}
-
-/* Entries never change, so readers need no lock. One that finds no room costs only time. */
-static void add(SourceKernel *kernel, const Selection *s, const Schedule *schedule, Lowered fresh) {
-    const Lowered *known = find(kernel, &s->profile, schedule);
-    Lowered *list = kernel->lowered;
-    if ((list && list->count >= MOST_LOWERED) || (known && (!fresh.has_key || key_serves(known, &s->profile)))) return;
-    Lowered *entry = malloc(sizeof *entry + fresh.cover_count * sizeof(Cover));
-    if (!entry) arena_no_memory(s->lowering.arena);
-    *entry = fresh;
-    entry->subject = digest_of(&s->profile, schedule);
-    for (int i = 0; i < fresh.cover_count; i++) entry->covers[i] = s->lowering.covers.at[i];
-    do entry->next = list, entry->count = list ? list->count + 1 : 1;
-    while (!atomic_compare_exchange_weak(&kernel->lowered, &list, entry));
-}
-
-void lowered_add(SourceKernel *kernel, const Selection *s, const char *key) {
-    const Lowering *l = &s->lowering;
-    const Candidate *chosen = &s->candidates.at[s->chosen];
-    EACH (other, s->candidates)
-        if (other != chosen && other->asked.loops) add(kernel, s, &other->asked, (Lowered){.verdict = other->verdict});
-    Lowered entry = {.verdict = chosen->verdict,
-                     .has_key = true,
-                     .sums_are_sure = passes_sums_are_sure(l->arena, s),
-                     .cover_count = l->covers.count};
-    memcpy(entry.key, key, KEY_BYTES);
-    add(kernel, s, &chosen->asked, entry);
-    add(kernel, s, l->schedule, entry); /* as a precedent, it has what the passes filled in */
 }
 
 void lowered_free(SourceKernel *kernel) {

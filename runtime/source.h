@@ -2,7 +2,7 @@
 #pragma once
 
 #include "frontend/frontend.h"
-#include "passes/passes.h"
+#include "passes/schedule.h"
 #include "runtime/kernel.h"
 
 #include <stdio.h>
@@ -78,6 +78,9 @@ tilec_status jit_choose(tilec_kernel *kernel, tilec_device *device, Call *call, 
 /* The key of the variant that a ranked selection leads to, if earlier launches show it; else NULL. */
 const char *lowered_foresee(Arena *arena, SourceKernel *kernel, const struct Selection *ranked);
 void lowered_add(SourceKernel *kernel, const struct Selection *settled, const char *key);
+/* Whether every shape with these facts, whose first candidate sums like this, ends with such sums. The first asking
+ * runs the passes. */
+bool lowered_sums_are_sure(Arena *arena, SourceKernel *kernel, struct Selection *selection, const Schedule *like);
 void lowered_free(SourceKernel *kernel);
 
 /* tuning.c */
