@@ -6,7 +6,8 @@
  * So no CTA ever waits for another, and the order of the sum is fixed. */
 #include "passes/lower.h"
 
-enum { FINISH_ELEMENTS = 4096, FINISH_COLUMNS = 128, FINISH_PER_THREAD = 32, MOST_FINISH_WARPS = 8 };
+enum { LONGEST_RUN = 16 };
+enum { FINISH_ELEMENTS = 2048, FINISH_COLUMNS = 128, FINISH_PER_THREAD = 32, MOST_FINISH_WARPS = 8 };
 
 static bool shrinks(const Loop *loop, int clauses) {
     return loop && loop->tiled && !loop->fixed_size && loop->index < clauses;
@@ -113,16 +114,23 @@ static bool store_parts(Lowering *l, Op *loop) {
     return true;
 }
 
+/* Each thread adds up a run of parts by itself, so that a team has little to exchange, and mostly nothing. */
 static void sum_parts(Lowering *l, Op *loop) {
+    int split = l->whole->schedule->split, runs = (int)ceil_div(split, LONGEST_RUN), run = (int)ceil_div(split, runs);
     place_before(l, loop);
     EACH (sum, loop->results) {
         Param parts = *l->whole->parts.at[(*sum)->index];
-        Type stack = {parts.elem, (*sum)->type.rank + 1, {{l->whole->schedule->split}}};
+        Type stack = {parts.elem, (*sum)->type.rank + 1, {{runs}}};
         memcpy(&stack.lens[1], (*sum)->type.lens, (*sum)->type.rank * sizeof(Len));
-        Value *indices[MAX_RANK] = {make_along(l, make_iota(l, ELEM_I64, stack.lens[0]), 0, stack)};
+        Value *firsts = make_with(l, OP_MUL, make_iota(l, ELEM_I64, stack.lens[0]), run), *indices[MAX_RANK],
+              *all = NULL;
         locate(l, loop, &stack, (*sum)->type.rank, &parts, indices);
-        Value *all = build_value(&l->b, OP_LOAD, stack, (Values){indices, parts.rank},
-                                 &(Attrs){.param = l->whole->parts.at[(*sum)->index]});
+        for (int i = 0; i < run; i++) { /* a part past the last reads as zero */
+            indices[0] = make_along(l, make_with(l, OP_ADD, firsts, i), 0, stack);
+            Value *part = build_value(&l->b, OP_LOAD, stack, (Values){indices, parts.rank},
+                                      &(Attrs){.param = l->whole->parts.at[(*sum)->index]});
+            all = all ? make(l, OP_ADD, all, part) : part;
+        }
         replace(l, *sum, build_value(&l->b, OP_SUM, (*sum)->type, VALUES(all), NULL));
     }
     rewrite(l, NULL);
