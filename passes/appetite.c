@@ -62,8 +62,8 @@ static int count_early(const Holdings *all, const Block *block, int *scalars) {
             reduced = MAX(reduced, 2 * MAX(h->words, layout_count(value->type.layout, UNIT_REGISTER)));
         else if (op->kind == OP_SHARED_LOAD && !is_fragment(all, value))
             shared += count_loaded(all, value), most_shared = MAX(most_shared, shared);
-        else if (op_divides_slowly(op)) loads += 2 * h->words; /* a routine's operands and results are copied */
-        else if (h->positional && !is_offset(value, OFFSET_DEPTH)) indices = MAX(indices, 2 * h->words);
+        else if (op_divides_slowly(op) || (h->positional && !is_offset(value, OFFSET_DEPTH)))
+            indices = MAX(indices, 2 * h->words);
     }
     return MAX(inner, most_shared + loads + indices + reduced);
 }
