@@ -32,7 +32,8 @@ void propose_packing(const Profile *profile, const Schedule *pinned, Schedule *s
         const Param *param = access->param;
         bool streams = access->operand || (access->loop >= 0 && !profile->loops[access->loop].parallel);
         if (param->access != ACCESS_IN || !streams || pinned->params[param->index].pack) continue;
-        if (access->operand && access->mappable && either_way) continue;
+        bool whole_vectors = access->in_rows && len_at(access->row, schedule) * access->bits % VECTOR_BITS == 0;
+        if (access->operand && access->mappable && whole_vectors && either_way) continue; /* it is sure to be fast */
         double reads = times_read(profile, schedule, access);
         if (reads >= LEAST_READS && reads * tensor_bytes(profile, param) >= LEAST_BYTES_READ)
             schedule->params[param->index].pack = PACK_IF_SLOW;

@@ -1,6 +1,8 @@
 /* Summarizes HIR for the cost model: how long each loop runs, and what is moved and computed inside it. */
 #include "passes/profile.h"
 
+#include "passes/lower.h"
+
 #include <math.h>
 
 enum { GUESSED_SIZE = 4096, GUESSED_COUNT = 8, SAME_DEPTH = 6, PACKED_FROM = 512, ROUND_SIZE = 8 };
@@ -160,7 +162,11 @@ static void profile_access(Profiler *p, const Op *op, int loop, Fact *fact) {
         access.varies |= index->varies;
         if (!op->operands.at[i]->type.rank) continue;
         access.repeats *= MAX(1, index->run);
-        if (i == facts->unit_axis) row_axis = index_axis(op->operands.at[i]);
+        if (i == facts->unit_axis) {
+            Affine form = {0};
+            row_axis = index_axis(op->operands.at[i]);
+            access.in_rows = affine_add(&form, op->operands.at[i], 1) && form.steps[row_axis] == 1;
+        }
         if (!index->varies) continue;
         int last = 63 - __builtin_clzll(index->varies);
         if (i == facts->unit_axis && type->rank) profile->loops[last].along_memory = true;

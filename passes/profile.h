@@ -52,6 +52,7 @@ typedef struct {
     bool writes, operand; /* `operand`: it holds a product's values */
     bool packed;          /* it is copied to a layout that suits the tensor cores first */
     bool mappable;        /* TMA can move it */
+    bool in_rows;         /* its index counts along the tensor's contiguous axis */
     int bits, repeats;    /* of an element; and how many of the tile's elements are the same one */
     Len row, across;      /* the tile's length along the tensor's contiguous axis, and its other one */
     double tensor_bytes;  /* its share of the tensor */

@@ -59,6 +59,12 @@ def test_what_is_packed(tir, args, expected):
     assert found == expected
 
 
+def test_an_aligned_operand_is_packed_if_its_rows_are_not_read_whole(tir, tmp_path):
+    path = tmp_path / "strided.tile"
+    path.write_text(GEMM.read_text().replace("b[n, k]", "b[n, 2 * k]"))
+    assert packed(tir(path, *dims(M=4096, N=4096, K=4096))) == {"b": "0"}
+
+
 def test_packed_operands_load_by_tma(tir):
     pack, product = tir(GEMM, *dims(M=4095, N=4097, K=4099)).split("\nkernel ")[1:]
     assert "param=a " in pack and "param=b " in pack
