@@ -174,7 +174,8 @@ typedef struct Precedent {
     const int64_t *dims; /* of the first shape that got it */
     Schedule schedule;
 } Precedent;
-/* Whether the two are sure to give the same bits. In some kernels no schedules are. */
+/* Whether any two schedules of the kernel are sure to give the same bits; and whether these two are. */
+bool sums_can_agree(const Profile *profile);
 bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b);
 /* Of the schedules whose sums are like these: the most modest, which is the same for every shape; and the most
  * promising, with that one last. Either may be empty. */

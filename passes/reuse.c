@@ -14,15 +14,20 @@ static bool depth_matters(const ProductProfile *product, const Schedule *s) {
     return s->split > 1 || product->family != FAMILY_WGMMA;
 }
 
-/* Tiles, teams and clusters only move a sum between threads. A split regroups it, and so may anything in a reduction.
- */
+/* Any choice may regroup a reduction. */
+bool sums_can_agree(const Profile *profile) {
+    EACH (product, profile->products)
+        if (!product->accumulates || product->chained) return false;
+    return profile->products.count && !profile->reduces_rows && !profile->sums_tiles;
+}
+
+/* Tiles, teams and clusters only move a sum between threads. A split regroups it. */
 bool sums_alike(const Profile *profile, const Schedule *a, const Schedule *b) {
-    if (!profile->products.count || profile->reduces_rows || profile->sums_tiles || a->split != b->split) return false;
+    if (!sums_can_agree(profile) || a->split != b->split) return false;
     for (int i = 0; clusters_matter(a) && i < profile->clause_count; i++)
         if (a->loops[i].cluster != b->loops[i].cluster) return false;
     EACH (product, profile->products)
-        if (!product->accumulates || product->chained ||
-            (depth_matters(product, a) && len_at(product->k, a) != len_at(product->k, b)) ||
+        if ((depth_matters(product, a) && len_at(product->k, a) != len_at(product->k, b)) ||
             uses_large_instructions(product, a) != uses_large_instructions(product, b))
             return false;
     return true;
@@ -47,7 +52,6 @@ static Candidates propose_alike(Proposer *propose, Arena *arena, const Profile *
 }
 
 Candidate plainest_alike(Arena *arena, const Profile *profile, const Schedule *like) {
-    if (!sums_alike(profile, like, like)) return (Candidate){0};
     Candidates list = propose_alike(modest_schedules, arena, profile, like);
     if (!list.count) return (Candidate){0};
     return (Candidate){list.at[list.count - 1].schedule, list.at[list.count - 1].estimate, .last_resort = true};
@@ -90,7 +94,6 @@ static bool is_within(const Candidate *choice, const Candidate *best, double tol
 }
 
 Candidate find_precedent(Arena *arena, const Profile *profile, const Candidate *best) {
-    if (!sums_alike(profile, &best->schedule, &best->schedule)) return (Candidate){0};
     Candidate choice = {0};
     int like = 0, varying = -1;
     for (const Precedent *other = profile->request->precedents; other; other = other->next) {

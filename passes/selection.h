@@ -15,6 +15,9 @@ typedef struct Selection {
     Lowering lowering;     /* of that one */
 } Selection;
 
+/* Whether its shape may share code with others, which must then know the order of its sums. */
+static inline bool selection_shares_code(const Selection *s) { return !s->any_pinned && sums_can_agree(&s->profile); }
+
 /* passes.c. False, with diagnostics, if no schedule fits. */
 bool passes_select(Compiler *c, const Module *hir, const Request *request, Selection *selection);
 /* Its two halves: the first builds no IR. */

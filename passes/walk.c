@@ -13,18 +13,13 @@ void candidates_insert(Arena *arena, Candidates *list, int at, Candidates more) 
     for (int i = at; i < old.count; i++) PUSH(arena, *list, old.at[i]);
 }
 
-/* Whether other shapes may come to share its code, and so must know the order of its sums. */
-static bool keeps_sums(const Selection *s, const Schedule *schedule) {
-    return !s->any_pinned && sums_alike(&s->profile, schedule, schedule);
-}
-
 /* Every way to keep the order of the first candidate's sums comes before any other. So a shape's bits are known without
  * running the passes, once the plainest such schedule has been accepted. */
 static int next_candidate(Arena *arena, Selection *s, int tried, int64_t values_made) {
     const Schedule *first = &s->candidates.at[0].schedule;
     int next = tried + 1;
     bool impatient = values_made > PATIENCE;
-    if (!s->sums_kept && keeps_sums(s, first) &&
+    if (!s->sums_kept && selection_shares_code(s) &&
         (impatient || next == s->candidates.count ||
          !sums_alike(&s->profile, first, &s->candidates.at[next].schedule))) {
         candidates_insert(arena, &s->candidates, next, rank_alike(arena, &s->profile, first));
@@ -50,7 +45,7 @@ static bool is_worth_trying(const Selection *s, const Candidate *candidate) {
         return false;
     if (rival->verdict.missing_registers) return true;
     return s->profile.products.count && is_roomier(candidate, 0, rival) &&
-           (!keeps_sums(s, &rival->schedule) || sums_alike(&s->profile, &rival->schedule, &candidate->schedule));
+           (!selection_shares_code(s) || sums_alike(&s->profile, &rival->schedule, &candidate->schedule));
 }
 
 static bool is_better(const Selection *s, const Candidate *candidate) {
@@ -78,5 +73,5 @@ bool passes_walk(Arena *arena, Selection *s, Judge *judge, void *data) {
 }
 
 Candidate passes_borrow(Arena *arena, const Selection *s) {
-    return s->any_pinned ? (Candidate){0} : find_precedent(arena, &s->profile, &s->candidates.at[s->chosen]);
+    return selection_shares_code(s) ? find_precedent(arena, &s->profile, &s->candidates.at[s->chosen]) : (Candidate){0};
 }

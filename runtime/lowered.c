@@ -89,7 +89,7 @@ void lowered_add(SourceKernel *kernel, const Selection *s, const char *key) {
 }
 
 bool lowered_sums_are_sure(Arena *arena, SourceKernel *kernel, Selection *s, const Schedule *like) {
-    Candidate plainest = s->any_pinned ? (Candidate){0} : plainest_alike(arena, &s->profile, like);
+    Candidate plainest = selection_shares_code(s) ? plainest_alike(arena, &s->profile, like) : (Candidate){0};
     if (!plainest.schedule.loops) return false;
     if (!recall(kernel, s, &plainest)) {
         passes_attempt(arena, s, &plainest);

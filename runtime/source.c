@@ -175,7 +175,7 @@ void source_remember(SourceKernel *kernel, const Selection *selection) {
     const Module *hir = profile->hir;
     Remembered *list = kernel->remembered, *entry;
     size_t bytes = sizeof *entry + hir->loops.count * sizeof(LoopPlan) + hir->params.count * sizeof(ParamPlan);
-    if (!profile->products.count || (list && list->count >= MOST_REMEMBERED) || is_remembered(list, hir, schedule) ||
+    if (!sums_can_agree(profile) || (list && list->count >= MOST_REMEMBERED) || is_remembered(list, hir, schedule) ||
         !(entry = malloc(bytes)))
         return;
     LoopPlan *loops = (LoopPlan *)(entry + 1);
