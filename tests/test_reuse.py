@@ -47,10 +47,11 @@ def schedule(kernel, device, dims, loads=True):
     return pins
 
 
-def test_borrowed_code_splits_sums_as_the_schedule_that_the_passes_accept():
-    """For this kernel and target they often pass over the model's first choice."""
+@pytest.mark.parametrize("name", ["gemm_fp8_blockwise", "gemm_w4"])
+def test_borrowed_code_splits_sums_as_the_schedule_that_the_passes_accept(name):
+    """On this target they sometimes pass over the model's first choice."""
     device, borrowings = native.open_device("sim", "sm_80", sm_count=108), 0
-    with open_kernel("gemm_w4") as seasoned, open_kernel("gemm_w4") as fresh:
+    with open_kernel(name) as seasoned, open_kernel(name) as fresh:
         for seed in range(80):
             dims = {"M": int(2 ** Random(seed).uniform(0, 12)), "N": 1024, "K": 7168}
             got, own = schedule(seasoned, device, dims), schedule(fresh, device, dims, loads=False)
